@@ -1,0 +1,181 @@
+"""`edge-cl build`: choose or load the network, split it, warm it up and write the bundle."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from edge_cl.builder import backbones, keras_import, zoo
+from edge_cl.builder.network import Network, Shape
+from edge_cl.builder.pretrain import Progress, warm_up
+from edge_cl.builder.writing import write_bundle
+from edge_cl.data.datasets import Dataset, load_dataset
+from edge_cl.errors import EdgeCLError, suggest
+from edge_cl.files import new_folder
+from edge_cl.model.backends import open_model
+from edge_cl.model.bundle import Bundle
+from edge_cl.names import class_name
+from edge_cl.records import Array
+
+log = logging.getLogger(__name__)
+
+BACKBONES = ("resnet18", "mobilenetv3-small", "mobilenetv3-large")
+NETWORKS = ("mlp", "small-cnn", "resnet32", *BACKBONES)
+MAX_EXEMPLARS = 5000
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    data: str
+    per_class: int = 50
+    epochs: int = 15
+    learning_rate: float | None = None
+    backend: str = "litert"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to build. `network` is one of `NETWORKS` or the path of a `.keras` file."""
+
+    network: str
+    input_shape: Shape | None = None
+    max_classes: int | None = None
+    trainable: str | None = None
+    weights: Path | None = None
+    pixels: str | None = None
+    labels: Sequence[str] = ()
+    hidden: Sequence[int] = (400, 400)
+    batch_size: int = 32
+    pretraining: Pretraining | None = None
+    saved_model: bool = True
+    seed: int = 0
+
+
+def _keras_model(recipe: Recipe, data: Dataset | None) -> tuple[Any, str | None]:
+    """The model, and the pixel range that it takes if we know it."""
+    name, shape = recipe.network, recipe.input_shape
+    if recipe.weights and name not in BACKBONES:
+        raise EdgeCLError(f"--weights is for {', '.join(BACKBONES)}, not for '{name}'.")
+    if name not in NETWORKS:
+        if name.lower().endswith(".keras") or Path(name).exists():
+            return keras_import.load_keras_file(Path(name)), recipe.pixels
+        raise EdgeCLError(f"'{name}' is no network and no .keras file. {suggest(name, NETWORKS)}")
+    if recipe.labels or recipe.pixels:
+        raise EdgeCLError(f"--labels and --pixels describe your own .keras file, not '{name}'.")
+    if name in BACKBONES:
+        shape = shape or (128, 128, 3)
+        if shape[2] != 3 or min(shape[:2]) < 32:
+            raise EdgeCLError(
+                f"--input: {name} needs 3 channels and at least 32x32, found {shape}."
+            )
+        if name == "resnet18":
+            return backbones.resnet18(shape, recipe.weights), "imagenet"
+        return backbones.mobilenet_v3(shape, recipe.weights, name.endswith("large")), "0..255"
+    shape = shape or (data and data.image_shape) or (32, 32, 3)
+    classes = len(data.names) if data else 2
+    if name == "mlp":
+        return zoo.mlp(shape, classes, recipe.hidden), "0..1"
+    if min(shape[:2]) < 4:
+        raise EdgeCLError(f"--input: {name} needs at least 4x4, found {shape}.")
+    return (zoo.small_cnn if name == "small-cnn" else zoo.resnet32)(shape, classes), "0..1"
+
+
+def _choose_trainable(network: Network, recipe: Recipe) -> Network:
+    trainable = recipe.trainable or ("head" if recipe.network in BACKBONES else "all")
+    if trainable == "head":
+        return network.frozen_except(frozenset())
+    if trainable == "last-block":
+        return keras_import.last_block(network)
+    return network.frozen_except(network.trainable) if recipe.network in BACKBONES else network
+
+
+def _pretrain(
+    network: Network, recipe: Recipe, how: Pretraining, data: Dataset, progress: Progress
+) -> tuple[Network, tuple[Array, Array]]:
+    """The warmed-up network, and the first images of each class as its exemplars."""
+    if len(data.names) > network.max_classes:
+        raise EdgeCLError(
+            f"{how.data} has {len(data.names)} classes, but --max-classes is {network.max_classes}."
+        )
+    first = data.train.first_of_each_class(how.per_class)
+    images, labels = first.pixels(network.input_shape), first.labels
+    # The paper's rate suits a network with BatchNorm. Without, it kills the ReLUs.
+    normalised = any(node.norm and node.norm.training for node in network.nodes)
+    rate = how.learning_rate or (0.1 if normalised else 0.02)
+    with tempfile.TemporaryDirectory() as folder:
+        native = how.backend == "tensorflow"
+        bundle = write_bundle(
+            network, Path(folder), batch_size=recipe.batch_size, saved_model=native
+        )
+        model = open_model(bundle, how.backend)
+        warm_up(
+            model, images, labels, how.epochs, rate, np.random.default_rng(recipe.seed), progress
+        )
+        network = keras_import.with_weights(network, model.get_state())
+    kept = first.first_of_each_class(max(1, MAX_EXEMPLARS // len(data.names)))
+    return network, (kept.pixels(network.input_shape), kept.labels)
+
+
+def _output_names(recipe: Recipe, outputs: int) -> list[str]:
+    names = [class_name(label) for label in recipe.labels]
+    if names and (len(names) != outputs or len(set(names)) != outputs):
+        raise EdgeCLError(
+            f"--labels: expected {outputs} different names, one per output of the model, "
+            f"found {len(set(names))} among {len(names)}."
+        )
+    return names
+
+
+def build(recipe: Recipe, out: Path, progress: Progress = lambda done, total: None) -> Bundle:
+    """Write the bundle to `out`, whole or not at all."""
+    with new_folder(out) as folder:
+        how = recipe.pretraining
+        data = load_dataset(how.data) if how else None
+        keras.backend.clear_session()  # so that the layers' names start again
+        keras.utils.set_random_seed(recipe.seed)
+        model, pixels = _keras_model(recipe, data)
+        imported = keras_import.import_model(model, recipe.max_classes, recipe.input_shape, pixels)
+        own_file = recipe.network not in NETWORKS
+        classes, exemplars = _output_names(recipe, imported.outputs), None
+        if pixels is None:
+            log.info(
+                "The model gets pixels as %s. If it expects others, pass --pixels.", imported.pixels
+            )
+        if imported.skipped:
+            log.info(
+                "Augmentation layers do nothing on the device: %s.", ", ".join(imported.skipped)
+            )
+        network = imported.network
+        # Freezing random weights would be useless, so our own networks warm up whole.
+        warm_up_whole = not own_file and recipe.network not in BACKBONES
+        if not warm_up_whole:
+            network = _choose_trainable(network, recipe)
+        if how and data:
+            if classes:
+                data = data.with_names_first(classes)
+            network, exemplars = _pretrain(network, recipe, how, data, progress)
+            classes = list(data.names)
+        if warm_up_whole:
+            network = _choose_trainable(network, recipe)
+        numbered = imported.outputs if own_file and not classes else 0
+        if numbered:
+            log.info(
+                "The model's %d outputs have no names. To keep what they know, pass --labels.",
+                numbered,
+            )
+        write_bundle(
+            network,
+            folder,
+            name=Path(recipe.network).name,
+            batch_size=recipe.batch_size,
+            classes=classes,
+            numbered_outputs=numbered,
+            exemplars=exemplars,
+            saved_model=recipe.saved_model,
+        )
+    return Bundle.open(out)

@@ -1,0 +1,174 @@
+"""Read a Keras model into a `Network`, and give it a head with room for more classes."""
+
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import keras
+import numpy as np
+
+from edge_cl.builder.keras_layers import Trace, Value, affine, read_layer, refuse
+from edge_cl.builder.network import INPUT, Network, Node, Shape, fuse
+from edge_cl.errors import EdgeCLError
+from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, Array
+
+_IMAGENET_MEAN, _IMAGENET_STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+PIXEL_RANGES: dict[str, tuple[Any, Any]] = {
+    "0..255": (1.0, 0.0),
+    "0..1": (1 / 255, 0.0),
+    "-1..1": (1 / 127.5, -1.0),
+    "imagenet": (1 / 255 / _IMAGENET_STD, -_IMAGENET_MEAN / _IMAGENET_STD),
+}
+"""What a model expects of its input, as the scale and shift that take bytes there."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`outputs` counts the head's slots that hold the Keras model's own classes."""
+
+    network: Network
+    outputs: int
+    pixels: str
+    skipped: tuple[str, ...]
+
+
+def load_keras_file(path: Path) -> Any:
+    if not zipfile.is_zipfile(path):
+        found = "a file that is no zip archive" if path.is_file() else "no such file"
+        raise EdgeCLError(
+            f"{path}: expected a Keras 3 model from model.save('x.keras'), found {found}."
+        )
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras raises many kinds, at great length
+        cause: BaseException = error
+        while cause.__context__:
+            cause = cause.__context__
+        raise EdgeCLError(
+            f"{path}: Keras cannot load it: {str(cause).split('Full object config')[0][:400]} "
+            "Custom and Lambda layers cannot be trained on the device."
+        ) from error
+
+
+def _walk(trace: Trace, layer: Any, arguments: tuple[Any, ...]) -> Any:
+    if isinstance(layer, keras.Sequential):
+        (x,) = arguments
+        for inner in layer.layers:
+            x = _walk(trace, inner, (x,))
+        return x
+    if not isinstance(layer, keras.Function):
+        return read_layer(trace, layer, arguments)
+    values = dict(zip(map(id, layer.inputs), keras.tree.flatten(arguments), strict=True))
+    for depth in sorted(layer._nodes_by_depth, reverse=True):
+        for node in layer._nodes_by_depth[depth]:
+            if node.operation and not node.is_input:
+                inner, keywords = node.arguments.fill_in(values)
+                inner = tuple(inner) or (keywords.get("inputs"),)
+                y = _walk(trace, node.operation, inner)
+                values.update(zip(map(id, node.outputs), keras.tree.flatten(y), strict=True))
+    outputs = [values[id(tensor)] for tensor in layer.outputs]
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _input_shape(model: Any, wanted: Shape | None) -> tuple[Shape, Shape]:
+    """The shape of an image, and the shape in which the model takes it."""
+    if len(getattr(model, "inputs", None) or ()) != 1 or len(model.outputs) != 1:
+        raise EdgeCLError(
+            f"Model '{model.name}': expected a built Sequential or functional model "
+            "with one input and one output."
+        )
+    own = tuple(model.inputs[0].shape[1:])
+    image = (*own, 1) if len(own) == 2 else own
+    if wanted and len(own) == 1 and own[0] == np.prod(wanted):
+        return wanted, own
+    if len(image) != 3 or image[2] not in (1, 3) or (None in image and not wanted):
+        raise EdgeCLError(
+            f"Model '{model.name}' takes {own}. Expected height x width x channels, with 1 or 3 "
+            "channels; if its input is flat or has no fixed size, give one with --input."
+        )
+    if wanted and any(n not in (None, m) for n, m in zip(image, wanted, strict=True)):
+        raise EdgeCLError(f"--input is {wanted}, but model '{model.name}' takes {own}.")
+    image = wanted or image
+    return image, image[: len(own)]
+
+
+def _scales_its_input(model: Any) -> bool:
+    scaling = keras.layers.Rescaling | keras.layers.Normalization
+    for layer in model.layers:
+        if isinstance(layer, scaling) or (
+            isinstance(layer, keras.Model) and _scales_its_input(layer)
+        ):
+            return True
+        if layer.weights:
+            break
+    return False
+
+
+def _cut_head(trace: Trace, output: Value) -> tuple[Value, Array, Array]:
+    """The features, and the kernel and bias of the model's classifier (empty if it has none)."""
+    nodes = {node.name: node for node in trace.nodes}
+    last: Node | None = nodes.get(output.name)
+    if last and (last.op == "softmax" or last.activation == "sigmoid"):
+        last = nodes.get(last.inputs[0])
+    while last and last.op == "reshape":
+        last = nodes.get(last.inputs[0])
+    added = SimpleNamespace(name="features")
+    if last and last.kernel and last.op in ("dense", "conv") and last.inputs[0] in nodes:
+        source, kernel = nodes[last.inputs[0]], trace.weights[last.kernel]
+        if np.prod(source.shape) * np.prod(last.shape) == kernel.size and set(last.shape[:-1]) <= {
+            1
+        }:
+            kernel = kernel.reshape(-1, kernel.shape[-1])
+            bias = trace.weights[last.bias] if last.bias else np.zeros(kernel.shape[1], np.float32)
+            if len(bias) == 1:  # a sigmoid is the softmax of 0 and its logit
+                kernel, bias = np.pad(kernel, ((0, 0), (1, 0))), np.pad(bias, (1, 0))
+            features = Value(source.name, source.shape)
+            return trace.add(added, "reshape", [features], (len(kernel),)), kernel, bias
+    if len(output.shape) == 3:
+        output = trace.add(added, "global_average", [output], output.shape[2:])
+    features = trace.add(added, "reshape", [output], (int(np.prod(output.shape)),))
+    return features, np.zeros((*features.shape, 0), np.float32), np.zeros(0, np.float32)
+
+
+def import_model(
+    model: Any, max_classes: int | None, input_shape: Shape | None = None, pixels: str | None = None
+) -> Imported:
+    """Without `max_classes`, the head has 100 slots, or the model's own outputs if they are more."""
+    image, own = _input_shape(model, input_shape)
+    pixels = pixels or ("0..255" if _scales_its_input(model) else "0..1")
+    if pixels == "imagenet" and image[2] != 3:
+        raise EdgeCLError("--pixels imagenet needs an input with 3 channels, and this one has 1.")
+    trace, start = Trace(), SimpleNamespace(name="pixels")
+    x = affine(trace, start, Value(INPUT, image), *PIXEL_RANGES[pixels])
+    output = _walk(trace, model, (trace.add(start, "reshape", [x], own),))
+    features, kernel, bias = _cut_head(trace, output)
+    spare = (max_classes or max(100, len(bias))) - len(bias)
+    if spare < 0:
+        raise EdgeCLError(f"--max-classes is {max_classes}, but the model has {len(bias)} outputs.")
+    head = {HEAD_KERNEL: np.pad(kernel, ((0, 0), (0, spare))), HEAD_BIAS: np.pad(bias, (0, spare))}
+    trainable = frozenset(trace.trainable | set(head))
+    network = fuse(
+        Network(image, tuple(trace.nodes), features.name, trace.weights | head, trainable)
+    )
+    for node in network.nodes:
+        if node.op == "softmax":
+            raise refuse(
+                trace.owners[node.inputs[0]], "a softmax is supported only after the last Dense"
+            )
+    return Imported(network, len(bias), pixels, tuple(trace.skipped))
+
+
+def last_block(network: Network) -> Network:
+    """Train from the last residual block on; failing that, from the last convolution or Dense."""
+    nodes = network.nodes
+    joins = [i + 1 for i, node in enumerate(nodes) if node.op == "add"]
+    convolutions = [i for i, node in enumerate(nodes) if node.op in ("conv", "depthwise")]
+    weighted = [i for i, node in enumerate(nodes) if node.kernel]
+    start = joins[-2] if len(joins) > 1 else (convolutions or weighted or [0])[-1]
+    return network.frozen_except(frozenset(w for node in nodes[start:] for w in node.weight_names))
+
+
+def with_weights(network: Network, state: dict[str, Array]) -> Network:
+    return replace(network, weights={n: state.get(n, w) for n, w in network.weights.items()})

@@ -1,0 +1,1 @@
+"""Each node of a network as builtin ops, forward and backward. `passes.OPS` is the table."""

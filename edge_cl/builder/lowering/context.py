@@ -1,0 +1,37 @@
+"""What every lowering is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from edge_cl.builder.graph import Tensor
+from edge_cl.builder.network import Node
+
+Backward = Callable[[Tensor], Sequence[Tensor]]
+"""From the gradient of the output to those of the inputs, then of the weights."""
+Lowered = tuple[Tensor, Backward]
+
+
+@dataclass(frozen=True)
+class Context:
+    """The weights by name and, only when training, the rest.
+
+    `shares` is each example's share of the batch, (n, 1), summing to 1. `noise` holds each
+    Dropout's uniform numbers. BatchNorm leaves the batch's statistics in `statistics`.
+    """
+
+    weights: Mapping[str, Tensor]
+    shares: Tensor | None = None
+    noise: Mapping[str, Tensor] = field(default_factory=dict)
+    statistics: dict[str, tuple[Tensor, float]] = field(default_factory=dict)
+
+    def kernel(self, node: Node) -> Tensor:
+        return self.weights[node.kernel or ""]
+
+
+Lowering = Callable[[Node, Sequence[Tensor], Context], Lowered]
+
+
+def sum_to(gradient: Tensor, shape: Sequence[int]) -> Tensor:
+    """Undo a broadcast from `shape`."""
+    padded = [1] * (len(gradient.shape) - len(shape)) + list(shape)
+    return gradient.sum(*(axis for axis, n in enumerate(padded) if n == 1)).reshape(*shape)

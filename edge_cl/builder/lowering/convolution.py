@@ -1,0 +1,168 @@
+"""Convolutions and dense layers whose kernels are variables.
+
+XNNPACK runs CONV_2D only with constant weights, and the fallback is six times slower. So each
+convolution is rearranged into BATCH_MATMUL, in whichever layout moves the fewest bytes.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from edge_cl.builder.graph import (
+    Tensor,
+    batch_matmul,
+    concat,
+    constant,
+    fixed_conv,
+    matmul,
+    total,
+)
+from edge_cl.builder.lowering.context import Context, Lowered
+from edge_cl.builder.lowering.taps import Taps
+from edge_cl.builder.network import Node, Window
+
+_THIN = 8  # under so many channels, copying them tap by tap is slower than multiplying
+_WIDE = 128  # from so many, copying all taps costs little beside the product
+_SMALL_MAP = 64  # pixels up to which a depthwise kernel is best spread into a full matrix
+
+
+def _groups(rows: int, result_size: int) -> int:
+    """Into how many products to cut a sum over `rows`, so that each stays in the cache."""
+    return math.gcd(rows, 32 if result_size <= 64 * 64 else 8 if result_size <= 200 * 200 else 1)
+
+
+def outer_sum(x: Tensor, dy: Tensor) -> Tensor:
+    """`x` transposed times `dy`, over all axes but the last: a kernel's gradient."""
+    inputs, outputs = x.shape[-1], dy.shape[-1]
+    groups = _groups(x.size // inputs, inputs * outputs) if x.size > 1 << 16 else 1
+    left = x.reshape(groups, -1, inputs).transpose(0, 2, 1)
+    return batch_matmul(left, dy.reshape(groups, -1, outputs)).sum(0).reshape(inputs, outputs)
+
+
+def product(x: Tensor, kernel: Tensor) -> Lowered:
+    return matmul(x, kernel), lambda dy: (matmul(dy, kernel, True), outer_sum(x, dy))
+
+
+def dense(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
+    return product(xs[0], context.kernel(node))
+
+
+def conv(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
+    x, kernel, window = xs[0], context.kernel(node), node.attrs["window"]
+    plain = window.stride == window.dilation == (1, 1) and all(k % 2 and k > 1 for k in window.size)
+    if not plain or not _THIN <= x.shape[3] < _WIDE:
+        return _by_columns(x, kernel, window)
+    y, backward = _by_rows(x, kernel)
+    if window.same:
+        return y, backward
+    top, left = (k // 2 for k in window.size)
+    return (
+        y.crop((0, top, left, 0), (x.shape[0], *node.shape)),
+        lambda dy: backward(dy.pad((0, 0), (top, top), (left, left), (0, 0))),
+    )
+
+
+def _by_columns(x: Tensor, kernel: Tensor, window: Window) -> Lowered:
+    """im2col: any kernel, stride, dilation and padding."""
+    taps, (rows, columns, channels, outputs) = Taps(window, x.shape), kernel.shape
+    depth = rows * columns * channels
+    if channels < _THIN and rows * columns > 1:
+        picker = constant(np.eye(depth).reshape(depth, rows, columns, channels))
+        patches = fixed_conv(x, picker, window)
+    else:
+        patches = concat(taps.gather(x))
+    y, backward = product(patches, kernel.reshape(depth, outputs))
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        dpatches, dkernel = backward(dy)
+        parts = [dpatches.narrow(3, start, channels) for start in range(0, depth, channels)]
+        return taps.scatter(parts), dkernel.reshape(*kernel.shape)
+
+    return y, gradients
+
+
+def _shifted(x: Tensor, axis: int, size: int) -> list[Tensor]:
+    """`size` copies of `x`, looking from `size // 2` before to as far after along `axis`."""
+    padded = x.pad(*((size // 2,) * 2 if a == axis else (0, 0) for a in range(4)))
+    return [x if i == size // 2 else padded.narrow(axis, i, x.shape[axis]) for i in range(size)]
+
+
+def _fold(y: Tensor, size: int, dilation: int) -> Tensor:
+    """Add the `size` channel groups of `y`, each from its own column, in one pass.
+
+    With the groups laid out along the width, that is a dilated, strided depthwise convolution
+    by ones. Dilation `size + 1` takes group 0 from the left, and `size - 1` from the right.
+    """
+    n, h, w, channels = y.shape
+    ones = constant(np.ones((1, 1, size, channels // size)))
+    window = Window((1, size), (1, size), (1, dilation), same=True)
+    return fixed_conv(y.reshape(n, h, w * size, -1), ones, window, depthwise=True)
+
+
+def _by_rows(x: Tensor, kernel: Tensor) -> Lowered:
+    """Copy the vertical taps, multiply, and add the horizontal ones: k copies, not k squared."""
+    (n, h, w, _), (rows, columns, inputs, outputs) = x.shape, kernel.shape
+    matrix = kernel.transpose(0, 2, 1, 3).reshape(rows * inputs, columns * outputs)
+    y = _fold(matmul(concat(_shifted(x, 1, rows)), matrix), columns, columns + 1)
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        stacked = concat(_shifted(dy, 1, rows)[::-1])
+        back = kernel.transpose(0, 3, 1, 2).reshape(rows * outputs, columns * inputs)
+        dx = _fold(matmul(stacked, back), columns, columns - 1)
+        groups = math.gcd(n, _groups(n * h * w, back.size))
+        planes = x.reshape(groups, -1, inputs).transpose(0, 2, 1).reshape(groups, inputs, -1, w)
+        left = concat(_shifted(planes, 3, columns), 1).reshape(groups, columns * inputs, -1)
+        dkernel = batch_matmul(left, stacked.reshape(groups, -1, rows * outputs)).sum(0)
+        return dx, dkernel.reshape(columns, inputs, rows, outputs).transpose(2, 0, 1, 3)
+
+    return y, gradients
+
+
+def depthwise(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
+    x, kernel = xs[0], context.kernel(node)
+    multiplier = kernel.shape[3]
+    repeated = concat([x.reshape(-1, 1)] * multiplier).reshape(*x.shape[:3], -1)
+    layout = _depthwise_by_matrix if math.prod(x.shape[1:3]) <= _SMALL_MAP else _depthwise_by_taps
+    taps = Taps(node.attrs["window"], repeated.shape)
+    y, backward = layout(repeated, kernel.reshape(-1, repeated.shape[3]), taps)
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        dx, dkernel = backward(dy)
+        return dx.reshape(-1, multiplier).sum(1).reshape(*x.shape), dkernel.reshape(*kernel.shape)
+
+    return y, gradients
+
+
+def _depthwise_by_taps(x: Tensor, kernel: Tensor, taps: Taps) -> Lowered:
+    factors = [kernel.narrow(0, i, 1) for i in range(kernel.shape[0])]
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        sums = [(tap * dy).sum(0, 1, 2).reshape(1, -1) for tap in taps.gather(x)]
+        return taps.scatter([dy * factor for factor in factors]), concat(sums, 0)
+
+    return total(tap * f for tap, f in zip(taps.gather(x), factors, strict=True)), gradients
+
+
+def _depthwise_by_matrix(x: Tensor, kernel: Tensor, taps: Taps) -> Lowered:
+    """Per channel, one product with the (input pixels, output pixels) matrix of its kernel."""
+    n, h, w, channels = x.shape
+    links = np.stack([np.arange(h * w)[:, None] == source.ravel() for source in taps.sources()])
+    spread = constant(links.reshape(len(links), -1))
+    matrices = matmul(kernel.transpose(1, 0), spread).reshape(channels, h * w, -1)
+
+    def planes(images: Tensor) -> Tensor:
+        return images.reshape(-1, channels).transpose(1, 0).reshape(channels, n, -1)
+
+    def pixels(planar: Tensor, shape: Sequence[int]) -> Tensor:
+        return planar.reshape(channels, -1).transpose(1, 0).reshape(*shape)
+
+    planar = planes(x)
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        dplanar = planes(dy)
+        dmatrices = batch_matmul(planar.transpose(0, 2, 1), dplanar).reshape(channels, -1)
+        dx = pixels(batch_matmul(dplanar, matrices, True), x.shape)
+        return dx, matmul(dmatrices, spread, True).transpose(1, 0)
+
+    return pixels(batch_matmul(planar, matrices), taps.output), gradients

@@ -1,0 +1,80 @@
+"""BatchNorm, LayerNorm and scaling to unit length."""
+
+from collections.abc import Sequence
+
+from edge_cl.builder.graph import Tensor, add, binary, reduce, unary
+from edge_cl.builder.lowering.context import Context, Lowered, sum_to
+from edge_cl.builder.network import Node, Norm
+
+
+def batch_norm(
+    x: Tensor, bias: Tensor | None, norm: Norm, clamp: str | None, context: Context
+) -> Lowered:
+    """`clamp(norm(x + bias))`. The gradients, from before the clamp: x, gamma, beta, bias."""
+    if norm.training and context.shares:
+        return _by_batch(x, bias, norm, clamp, context, context.shares)
+    weights = context.weights
+    inverse = unary("RSQRT", weights[norm.variance] + norm.epsilon)
+    scale = weights[norm.gamma] * inverse
+    mean = weights[norm.mean] - bias if bias else weights[norm.mean]
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        dbeta = sum_to(dy, scale.shape)
+        dgamma = (sum_to(dy * x, scale.shape) - dbeta * mean) * inverse
+        return dy * scale, dgamma, dbeta, dbeta * scale
+
+    return add(x * scale, weights[norm.beta] - mean * scale, clamp), gradients
+
+
+def _by_batch(
+    x: Tensor, bias: Tensor | None, norm: Norm, clamp: str | None, context: Context, shares: Tensor
+) -> Lowered:
+    """Statistics are weighted by each example's share, so padding leaves no trace.
+
+    Subtracting the mean cancels the bias, which therefore enters the moving mean only.
+    """
+    weights, channels = context.weights, x.shape[-1]
+    flat = x.reshape(x.shape[0], -1, channels)
+    share = shares.reshape(-1, 1, 1) * (1 / flat.shape[1])
+
+    def average(values: Tensor) -> Tensor:
+        return (values.sum(1) * share).sum(0).reshape(channels)
+
+    mean = average(flat)
+    centred = flat - mean
+    variance = average(unary("SQUARE", centred))
+    inverse = unary("RSQRT", variance + norm.epsilon)
+    scale = weights[norm.gamma] * inverse
+    context.statistics[norm.mean] = mean + bias if bias else mean, norm.momentum
+    context.statistics[norm.variance] = variance, norm.momentum
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        dy = dy.reshape(*flat.shape)
+        dbeta = dy.sum(0, 1).reshape(channels)
+        dgamma = (dy * centred).sum(0, 1).reshape(channels) * inverse
+        dx = (dy - centred * (share * (dgamma * inverse)) - share * dbeta) * scale
+        return dx.reshape(*x.shape), dgamma, dbeta, dbeta * 0.0
+
+    return add(centred * scale, weights[norm.beta], clamp).reshape(*x.shape), gradients
+
+
+def layer_norm(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
+    """Over the last axis. Gamma is the node's kernel, and beta its bias."""
+    gamma, last = context.kernel(node), [len(xs[0].shape) - 1]
+    centred = xs[0] - reduce("MEAN", xs[0], last)
+    inverse = unary("RSQRT", reduce("MEAN", centred * centred, last) + node.attrs["epsilon"])
+    unit = centred * inverse
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        dunit = dy * gamma
+        dx = dunit - reduce("MEAN", dunit, last) - unit * reduce("MEAN", dunit * unit, last)
+        return dx * inverse, sum_to(dy * unit, gamma.shape)
+
+    return unit * gamma, gradients
+
+
+def unit_norm(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
+    x, last = xs[0], len(xs[0].shape) - 1
+    inverse = unary("RSQRT", binary("MAXIMUM", (x * x).sum(last), 1e-12))
+    y = x * inverse
+    return y, lambda dy: [(dy - y * (dy * y).sum(last)) * inverse]

@@ -1,0 +1,98 @@
+"""A sliding window as one shifted copy of the image per kernel position, and the way back.
+
+XNNPACK has no strided slice, so strides become reshapes: the image is dealt into one grid per
+phase (row and column modulo the stride), in which every tap is a plain slice.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_cl.builder.graph import Tensor, concat, constant, total
+from edge_cl.builder.network import Pair, Shape, Window
+
+
+@dataclass(frozen=True)
+class Taps:
+    """The taps of `window`, row by row, over images of `shape` (n, h, w, c)."""
+
+    window: Window
+    shape: Shape
+
+    @property
+    def output(self) -> Shape:
+        return (self.shape[0], *self.window.output(*self.shape[1:3]), self.shape[3])
+
+    @property
+    def _grid(self) -> Pair:
+        rows, columns = (
+            math.ceil((self.shape[axis + 1] + sum(padding)) / self.window.stride[axis])
+            for axis, padding in enumerate(self.window.padding(*self.shape[1:3]))
+        )
+        return rows, columns
+
+    def _places(self) -> list[tuple[Pair, Pair]]:
+        """Each tap's phase, and its offset in that phase's grid."""
+        rows, columns = (
+            [divmod(i * dilation, stride) for i in range(size)]
+            for size, stride, dilation in zip(
+                self.window.size, self.window.stride, self.window.dilation, strict=True
+            )
+        )
+        return [((r[1], c[1]), (r[0], c[0])) for r, c in itertools.product(rows, columns)]
+
+    def gather(self, x: Tensor) -> list[Tensor]:
+        """One tensor of shape `output` per tap. Outside the image it holds zeros."""
+        (n, h, w, c), (rows, columns), (down, across) = self.shape, self._grid, self.window.stride
+        (top, _), (left, _) = self.window.padding(h, w)
+        x = x.pad((0, 0), (top, rows * down - h - top), (left, columns * across - w - left), (0, 0))
+        dealt = x.reshape(n * rows, down, columns, across * c)
+        grids = {
+            (i, j): dealt.crop((0, i, 0, j * c), (n * rows, 1, columns, c))
+            for i, j in itertools.product(range(down), range(across))
+        }
+        return [
+            grids[phase].reshape(n, rows, columns, c).crop((0, *offset, 0), self.output)
+            for phase, offset in self._places()
+        ]
+
+    def scatter(self, gradients: Sequence[Tensor]) -> Tensor:
+        """The transpose of `gather`: add each tap's gradient to the pixels that it read."""
+        (n, h, w, c), (rows, columns), (down, across) = self.shape, self._grid, self.window.stride
+        spare_rows, spare_columns = rows - self.output[1], columns - self.output[2]
+        terms = defaultdict(list)
+        for gradient, (phase, (i, j)) in zip(gradients, self._places(), strict=True):
+            placed = gradient.pad((0, 0), (i, spare_rows - i), (j, spare_columns - j), (0, 0))
+            terms[phase].append(placed)
+        nothing = next(iter(terms.values()))[0] * constant(np.zeros(1))
+        lines = [
+            concat([total(terms.get((i, j), [nothing])) for j in range(across)]).reshape(
+                n, rows, -1
+            )
+            for i in range(down)
+        ]
+        (top, _), (left, _) = self.window.padding(h, w)
+        whole = concat(lines).reshape(n, rows * down, columns * across, c)
+        return whole.crop((0, top, left, 0), self.shape)
+
+    def inside(self) -> list[np.ndarray]:
+        """Per tap, (1, rows, columns, 1): 1 where it reads the image, 0 where it reads padding."""
+        return [(source >= 0).astype(np.float32)[None, :, :, None] for source in self.sources()]
+
+    def sources(self) -> list[np.ndarray]:
+        """Per tap, (rows, columns): the flat number of the pixel that it reads, or -1."""
+        _, h, w, _ = self.shape
+        pixels = np.pad(
+            np.arange(h * w).reshape(h, w), self.window.padding(h, w), constant_values=-1
+        )
+        (down, across), (rows, columns) = self.window.stride, self.output[1:3]
+        return [
+            pixels[i * self.window.dilation[0] :: down, j * self.window.dilation[1] :: across][
+                :rows, :columns
+            ]
+            for i, j in itertools.product(*map(range, self.window.size))
+        ]

@@ -1,0 +1,203 @@
+"""The same signatures as a SavedModel of native TensorFlow ops, which can use a GPU.
+
+Only long-standing ops appear, so that TensorFlow 2.16 (JetPack 6) loads what a newer one saved.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from edge_cl.builder import step
+from edge_cl.builder.network import INPUT, Node, Norm, Shape, Split
+from edge_cl.builder.trainable import LOGITS, head_node
+from edge_cl.records import HEAD_BIAS
+
+_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "relu": tf.nn.relu,
+    "relu6": tf.nn.relu6,
+    "sigmoid": tf.sigmoid,
+    "tanh": tf.tanh,
+    "hard_sigmoid": lambda x: tf.nn.relu6(x + 3) / 6,
+    "hard_silu": lambda x: x * tf.nn.relu6(x + 3) / 6,
+    "silu": lambda x: x * tf.sigmoid(x),
+    "gelu": lambda x: 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5)),
+    "elu": tf.nn.elu,
+    "selu": tf.nn.selu,
+    "softplus": tf.nn.softplus,
+    "mish": lambda x: x * tf.tanh(tf.nn.softplus(x)),
+}
+
+
+def _padding(node: Node) -> str:
+    return "SAME" if node.attrs["window"].same else "VALID"
+
+
+def _conv(node: Node, x: Any, kernel: Any) -> Any:
+    window = node.attrs["window"]
+    return tf.nn.convolution(x, kernel, window.stride, _padding(node), dilations=window.dilation)
+
+
+def _depthwise(node: Node, x: Any, kernel: Any) -> Any:
+    window = node.attrs["window"]
+    strides = (1, *window.stride, 1)
+    return tf.nn.depthwise_conv2d(x, kernel, strides, _padding(node), dilations=window.dilation)
+
+
+def _pool(function: Any) -> Callable[[Node, Any], Any]:
+    return lambda n, x: function(x, n.attrs["window"].size, n.attrs["window"].stride, _padding(n))
+
+
+def _layer_norm(node: Node, x: Any, gamma: Any) -> Any:
+    mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+    return (x - mean) * tf.math.rsqrt(variance + node.attrs["epsilon"]) * gamma
+
+
+def _crop(node: Node, x: Any) -> Any:
+    (top, _), (left, _) = node.attrs["amounts"]
+    return tf.slice(x, (0, top, left, 0), (-1, *node.shape))
+
+
+_OPS: dict[str, Callable[..., Any]] = {
+    "conv": _conv,
+    "depthwise": _depthwise,
+    "dense": lambda n, x, kernel: tf.tensordot(x, kernel, 1),
+    "max_pool": _pool(tf.nn.max_pool2d),
+    "average_pool": _pool(tf.nn.avg_pool2d),
+    "global_average": lambda n, x: tf.reshape(tf.reduce_mean(x, (1, 2)), (-1, *n.shape)),
+    "global_max": lambda n, x: tf.reshape(tf.reduce_max(x, (1, 2)), (-1, *n.shape)),
+    "layer_norm": _layer_norm,
+    "unit_norm": lambda n, x: tf.math.l2_normalize(x, -1),
+    "identity": lambda n, x: x,
+    "add": lambda n, a, b: a + b,
+    "multiply": lambda n, a, b: a * b,
+    "affine": lambda n, x: x * n.attrs["scale"] + n.attrs["shift"],
+    "leaky_relu": lambda n, x: tf.nn.leaky_relu(x, n.attrs["slope"]),
+    "concat": lambda n, *xs: tf.concat(xs, n.attrs["axis"]),
+    "reshape": lambda n, x: tf.reshape(x, (-1, *n.shape)),
+    "pad": lambda n, x: tf.pad(x, ((0, 0), *n.attrs["amounts"], (0, 0))),
+    "crop": _crop,
+    "dropout": lambda n, x: x,
+}
+
+
+class _Pass:
+    """One forward pass. With `shares`, each example's share of the batch, it is for training."""
+
+    def __init__(self, weights: Mapping[str, Any], shares: Any = None) -> None:
+        self.weights, self.shares = weights, shares
+        self.noise: dict[str, Any] = {}
+        self.statistics: dict[str, Any] = {}
+
+    def run(self, nodes: Sequence[Node], values: dict[str, Any]) -> dict[str, Any]:
+        for node in nodes:
+            kernel = [self.weights[node.kernel]] if node.kernel else []
+            y = _OPS[node.op](node, *(values[name] for name in node.inputs), *kernel)
+            if node.name in self.noise:
+                rate = node.attrs["rate"]
+                kept = tf.cast(self.noise[node.name] > rate, tf.float32) / (1 - rate)
+                y = y * tf.reshape(kept, (-1, *node.attrs["noise_shape"]))
+            y = y + self.weights[node.bias] if node.bias else y
+            y = self._normalise(y, node.norm) if node.norm else y
+            values[node.name] = _ACTIVATIONS[node.activation](y) if node.activation else y
+        return values
+
+    def _normalise(self, x: Any, norm: Norm) -> Any:
+        mean, variance = self.weights[norm.mean], self.weights[norm.variance]
+        if norm.training and self.shares is not None:
+            pixels = list(range(1, len(x.shape) - 1))
+            mean = tf.reduce_sum(tf.reduce_mean(x, pixels) * self.shares, 0)
+            variance = tf.reduce_sum(tf.reduce_mean(tf.square(x - mean), pixels) * self.shares, 0)
+            self.statistics[norm.mean] = mean, norm.momentum
+            self.statistics[norm.variance] = variance, norm.momentum
+        gamma, beta = self.weights[norm.gamma], self.weights[norm.beta]
+        return tf.nn.batch_normalization(x, mean, variance, beta, gamma, norm.epsilon)
+
+
+class _Signatures:
+    def __init__(self, split: Split) -> None:
+        self.split, self.keys = split, step.state_keys(split)
+        weights = split.network.weights
+        self.state = {
+            name: tf.Variable(weights.get(name, np.zeros(shape, np.float32)))
+            for name, shape in step.state_shapes(split).items()
+        }
+        self.frozen = {
+            n: tf.Variable(weights[n]) for node in split.frozen for n in node.weight_names
+        }
+
+    def _tail(self, forward: _Pass, latents: Any) -> dict[str, Any]:
+        split = self.split
+        values = {
+            name: tf.reshape(part, (-1, *split.network.shape(name)))
+            for name, part in zip(split.cut, tf.split(latents, split.cut_sizes, 1), strict=True)
+        }
+        return forward.run([*split.tail, head_node(split)], values)
+
+    def embed(self, images: Any) -> dict[str, Any]:
+        values = _Pass(self.frozen).run(self.split.frozen, {INPUT: tf.cast(images, tf.float32)})
+        parts = zip(self.split.cut, self.split.cut_sizes, strict=True)
+        return {"latents": tf.concat([tf.reshape(values[n], (-1, size)) for n, size in parts], 1)}
+
+    def infer(self, latents: Any) -> dict[str, Any]:
+        values = self._tail(_Pass(self.state), latents)
+        return {"logits": values[LOGITS], "features": values[self.split.network.features]}
+
+    def train(self, **inputs: Any) -> dict[str, Any]:
+        split, shares = self.split, inputs["weights"] / tf.reduce_sum(inputs["weights"])
+        state = {name: tf.identity(variable) for name, variable in self.state.items()}
+        forward = _Pass(state, shares)
+        for name, (start, size) in split.noise_spans.items():
+            forward.noise[name] = inputs["noise"][:, start : start + size]
+        trainable = {name: state[name] for name in split.trainable}
+        with tf.GradientTape() as tape:
+            tape.watch(trainable)
+            logits = self._tail(forward, inputs["latents"])[LOGITS] + inputs["offsets"]
+            cross_entropy = -tf.reduce_sum(tf.nn.log_softmax(logits) * inputs["targets"] * shares)
+        loss, new = step.update(
+            split,
+            state,
+            tape.gradient(cross_entropy, trainable),
+            forward.statistics,
+            cross_entropy,
+            inputs,
+            lambda x: tf.reduce_sum(tf.square(x)),
+            tf.minimum,
+        )
+        for name, value in new.items():
+            self.state[name].assign(value)
+        return {"loss": loss}
+
+    def get_state(self, token: Any) -> dict[str, Any]:
+        return {self.keys[name]: tf.identity(variable) for name, variable in self.state.items()}
+
+    def set_state(self, **values: Any) -> dict[str, Any]:
+        for name, variable in self.state.items():
+            variable.assign(values[self.keys[name]])
+        return {"head_bias": values[self.keys[HEAD_BIAS]]}
+
+
+def save_model(split: Split, batch_size: int, folder: Path) -> None:
+    signatures, size = _Signatures(split), sum(split.cut_sizes)
+
+    def trace(function: Any, shapes: Mapping[str, Shape], dtype: Any = tf.float32) -> Any:
+        specs = {name: tf.TensorSpec(shape, dtype, name) for name, shape in shapes.items()}
+        return tf.function(function, autograph=False).get_concrete_function(**specs)
+
+    state = {signatures.keys[name]: shape for name, shape in step.state_shapes(split).items()}
+    traced = {
+        "infer": trace(signatures.infer, {"latents": (batch_size, size)}),
+        "infer_one": trace(signatures.infer, {"latents": (1, size)}),
+        "train": trace(signatures.train, step.train_inputs(split, batch_size)),
+        "get_state": trace(signatures.get_state, {"token": (1,)}),
+        "set_state": trace(signatures.set_state, state),
+    }
+    if split.frozen:
+        images: Any = (None, *split.network.input_shape)
+        traced["embed"] = trace(signatures.embed, {"images": images}, tf.uint8)
+    module = tf.Module()
+    module.weights = [*signatures.state.values(), *signatures.frozen.values()]
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), traced, options)

@@ -1,0 +1,63 @@
+"""The update rule of `train`, written once for symbolic TFLite tensors and TensorFlow's."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from edge_cl.builder.network import Shape, Split
+from edge_cl.model.bundle import state_key
+from edge_cl.records import VELOCITY
+
+SCALARS = ("learning_rate", "momentum", "weight_decay", "step_limit", "norm_rate")
+
+
+def train_inputs(split: Split, batch_size: int) -> dict[str, Shape]:
+    """Scalars have the shape (1,): a rank-0 input crashes ai-edge-litert on aarch64."""
+    slots = (batch_size, split.network.max_classes)
+    shapes: dict[str, Shape] = {
+        "latents": (batch_size, sum(split.cut_sizes)),
+        "targets": slots,
+        "offsets": slots,
+        "weights": (batch_size, 1),
+        **dict.fromkeys(SCALARS, (1,)),
+    }
+    return shapes | ({"noise": (batch_size, split.noise_size)} if split.noise_size else {})
+
+
+def state_shapes(split: Split) -> dict[str, Shape]:
+    weights = {name: split.network.weights[name].shape for name in split.weight_names}
+    return weights | {VELOCITY + name: weights[name] for name in split.trainable}
+
+
+def state_keys(split: Split) -> dict[str, str]:
+    return {name: state_key(i) for i, name in enumerate(state_shapes(split))}
+
+
+def update(
+    split: Split,
+    state: Mapping[str, Any],
+    gradients: Mapping[str, Any],
+    statistics: Mapping[str, tuple[Any, float]],
+    cross_entropy: Any,
+    inputs: Mapping[str, Any],
+    sum_of_squares: Callable[[Any], Any],
+    minimum: Callable[[Any, Any], Any],
+) -> tuple[Any, dict[str, Any]]:
+    """The loss, and the new state, as `records.Step` defines them.
+
+    `statistics` holds each BatchNorm statistic of this batch, with its layer's momentum.
+    """
+    decay, decayed = inputs["weight_decay"], split.decayed
+    length = sum(sum_of_squares(gradients[name]) for name in split.trainable)
+    rate = minimum(
+        inputs["learning_rate"], inputs["step_limit"] * (cross_entropy / (length + 1e-12))
+    )
+    loss = cross_entropy + decay * 0.5 * sum(sum_of_squares(state[name]) for name in decayed)
+    new = {}
+    for name in split.trainable:
+        gradient = gradients[name] + state[name] * decay if name in decayed else gradients[name]
+        new[VELOCITY + name] = state[VELOCITY + name] * inputs["momentum"] + gradient * rate
+        new[name] = state[name] - new[VELOCITY + name]
+    for name, (value, momentum) in statistics.items():
+        kept = minimum(1.0 - inputs["norm_rate"], momentum)
+        new[name] = value + (state[name] - value) * kept
+    return loss, new

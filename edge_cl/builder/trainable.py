@@ -1,0 +1,96 @@
+"""The trainable `.tflite`: inference, training and state signatures over shared variables."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+
+import numpy as np
+
+from edge_cl.builder import flatbuffer, graph, step
+from edge_cl.builder.graph import Signature, Tensor, Variable, constant
+from edge_cl.builder.lowering import passes
+from edge_cl.builder.lowering.context import Context
+from edge_cl.builder.network import Node, Split
+from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, VELOCITY
+
+LOGITS = "head.logits"
+
+
+def head_node(split: Split) -> Node:
+    network = split.network
+    shape = (network.max_classes,)
+    return Node(LOGITS, "dense", (network.features,), shape, kernel=HEAD_KERNEL, bias=HEAD_BIAS)
+
+
+def unpack(split: Split, latents: Tensor) -> dict[str, Tensor]:
+    """The tensors at the cut, out of a batch of latents."""
+    spans = zip(split.cut, accumulate([0, *split.cut_sizes]), split.cut_sizes, strict=False)
+    return {
+        name: latents.narrow(1, start, size).reshape(-1, *split.network.shape(name))
+        for name, start, size in spans
+    }
+
+
+def _read(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
+    return {name: variable.read() for name, variable in variables.items()}
+
+
+def _infer(split: Split, variables: Mapping[str, Variable], batch_size: int) -> Signature:
+    latents = Tensor((batch_size, sum(split.cut_sizes)))
+    values = unpack(split, latents)
+    passes.forward([*split.tail, head_node(split)], values, Context(_read(variables)))
+    outputs = {"logits": values[LOGITS], "features": values[split.network.features] * 1.0}
+    return Signature({"latents": latents}, outputs)
+
+
+def _sum_of_squares(x: Tensor) -> Tensor:
+    return graph.unary("SQUARE", x.reshape(-1, x.shape[-1])).sum(0).sum(1).reshape(1)
+
+
+def _train(split: Split, variables: Mapping[str, Variable], batch_size: int) -> Signature:
+    inputs = {name: Tensor(shape) for name, shape in step.train_inputs(split, batch_size).items()}
+    shares = inputs["weights"] / inputs["weights"].sum(0)
+    noise = {name: inputs["noise"].narrow(1, *span) for name, span in split.noise_spans.items()}
+    context = Context(_read(variables), shares, noise)
+    values = unpack(split, inputs["latents"])
+    backward = passes.forward([*split.tail, head_node(split)], values, context)
+
+    logits = values[LOGITS] + inputs["offsets"]
+    shifted = logits - graph.reduce("REDUCE_MAX", logits, [1])
+    surprise = graph.unary("LOG", graph.unary("EXP", shifted).sum(1)) - shifted
+    cross_entropy = ((surprise * inputs["targets"]).sum(1) * shares).sum(0).reshape(1)
+    gradients = backward({LOGITS: (graph.softmax(logits) - inputs["targets"]) * shares})
+
+    loss, new = step.update(
+        split,
+        context.weights,
+        gradients,
+        context.statistics,
+        cross_entropy,
+        inputs,
+        _sum_of_squares,
+        lambda a, b: graph.binary("MINIMUM", a, b),
+    )
+    effects = [variables[name].assign(value) for name, value in new.items()]
+    return Signature(inputs, {"loss": loss}, effects)
+
+
+def trainable_model(split: Split, batch_size: int) -> bytes:
+    """A fresh interpreter of this file holds the network's weights and zero velocities."""
+    variables = {name: Variable(name, shape) for name, shape in step.state_shapes(split).items()}
+    keys = step.state_keys(split)
+    initial = {name: constant(split.network.weights[name]) for name in split.weight_names}
+    initial |= {VELOCITY + name: initial[name] * np.zeros(1) for name in split.trainable}
+    given = {name: Tensor(variable.shape) for name, variable in variables.items()}
+    token = Tensor((1,))  # a signature needs an input and an output
+    signatures = {
+        "infer": _infer(split, variables, batch_size),
+        "infer_one": _infer(split, variables, 1),
+        "train": _train(split, variables, batch_size),
+        "get_state": Signature({"token": token}, {keys[n]: x for n, x in _read(variables).items()}),
+        "set_state": Signature(
+            {keys[name]: value for name, value in given.items()},
+            {"head_bias": given[HEAD_BIAS] * 1.0},
+            [variables[name].assign(value) for name, value in given.items()],
+        ),
+    }
+    return flatbuffer.write(signatures, [variables[name].assign(x) for name, x in initial.items()])

@@ -1,0 +1,73 @@
+"""Write a network as a bundle's files."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from edge_cl.builder import fixed, native, step
+from edge_cl.builder.network import Network, Split
+from edge_cl.builder.trainable import trainable_model
+from edge_cl.model.bundle import MANIFEST_FILE, Bundle, checksum
+from edge_cl.model.manifest import FORMAT_VERSION, Manifest, StateTensor
+from edge_cl.records import Array
+
+
+def write_bundle(
+    network: Network,
+    folder: Path,
+    *,
+    name: str = "",
+    batch_size: int = 32,
+    classes: Sequence[str] = (),
+    numbered_outputs: int = 0,
+    exemplars: tuple[Array, Array] | None = None,
+    saved_model: bool = False,
+) -> Bundle:
+    """`classes` names the head's first slots, and `exemplars` are images with their slots."""
+    split = Split.of(network)
+    folder.mkdir(parents=True, exist_ok=True)
+    embed = fixed.embed_model(split) if split.frozen else None
+    export, export_template = fixed.export_template(split, "export.tflite.gz", embed)
+    contents = {"model.tflite": trainable_model(split, batch_size), export_template.file: export}
+    roles, templates = {"model": {"any": "model.tflite"}}, {"export": export_template}
+    if embed:
+        contents["embed.tflite"], roles["embed"] = embed, {"any": "embed.tflite"}
+    if split.tail:
+        contents["features.tflite.gz"], templates["features"] = fixed.features_template(
+            split, "features.tflite.gz"
+        )
+    for file, content in contents.items():
+        (folder / file).write_bytes(content)
+    if exemplars:
+        np.savez_compressed(folder / "exemplars.npz", images=exemplars[0], labels=exemplars[1])
+        roles["exemplars"] = {"any": "exemplars.npz"}
+    if saved_model:
+        native.save_model(split, batch_size, folder / "saved_model")
+        roles["model"]["tensorflow"] = "saved_model"
+    height, width, channels = network.input_shape
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        built_with=f"edge-cl {version('edge-cl')}",
+        network=name,
+        input_shape=(height, width, channels),
+        batch_size=batch_size,
+        max_classes=network.max_classes,
+        feature_size=network.shape(network.features)[0],
+        latent_size=sum(split.cut_sizes),
+        noise_size=split.noise_size,
+        head_only=not split.tail,
+        classes=list(classes),
+        numbered_outputs=numbered_outputs,
+        state=[StateTensor(name=n, shape=shape) for n, shape in step.state_shapes(split).items()],
+        roles=roles,
+        templates=templates,
+        checksums={
+            path.relative_to(folder).as_posix(): checksum(path)
+            for path in sorted(folder.rglob("*"))
+            if path.is_file()
+        },
+    )
+    (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(), encoding="utf-8")
+    return Bundle.open(folder)

@@ -1,0 +1,238 @@
+"""DATA: an `.npz`, a folder of class folders, or the name of a public data set."""
+
+import logging
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from edge_cl.data import public
+from edge_cl.data.folders import class_folders, subfolder
+from edge_cl.data.images import as_bytes, to_pixels
+from edge_cl.errors import EdgeCLError, ImageError, suggest
+from edge_cl.names import class_name, natural_order
+from edge_cl.records import Array
+
+log = logging.getLogger(__name__)
+
+SAMPLE = "fashion-mnist-sample"
+_SAMPLE_FILE = Path(__file__).parents[1] / "assets" / f"{SAMPLE}.npz"
+MAX_ARCHIVE_BYTES = 4_000_000_000
+_HELD_OUT = 0.2
+
+
+@dataclass(frozen=True)
+class Part:
+    """Training or test examples: an array of images or of paths, and labels that index `names`."""
+
+    images: Array
+    labels: Array
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Array) -> "Part":
+        return Part(self.images[rows], self.labels[rows])
+
+    def first_of_each_class(self, count: int) -> "Part":
+        rows = [np.flatnonzero(self.labels == label)[:count] for label in np.unique(self.labels)]
+        return self.take(np.sort(np.concatenate(rows)))
+
+    def pixels(self, shape: tuple[int, ...]) -> Array:
+        if self.images.shape[1:] == shape:
+            return self.images
+        return np.array([to_pixels(image, shape) for image in self.images], np.uint8).reshape(
+            -1, *shape
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`skipped` says what was left out of a folder, and why."""
+
+    source: str
+    names: Sequence[str]
+    train: Part
+    test: Part
+    skipped: list[str] = field(default_factory=list)
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """The shape of every image, if they came as one array."""
+        return self.train.images.shape[1:] or None
+
+    def with_names_first(self, first: Sequence[str]) -> "Dataset":
+        names = list(dict.fromkeys([*first, *self.names]))
+        places = {name: place for place, name in enumerate(names)}
+        moved = np.array([places[name] for name in self.names])
+        train, test = (Part(part.images, moved[part.labels]) for part in (self.train, self.test))
+        return replace(self, names=names, train=train, test=test)
+
+    def with_test_set(self) -> "Dataset":
+        """Itself if it has one; otherwise a fixed fifth of each class is held out."""
+        if len(self.test):
+            return self
+        held = np.zeros(len(self.train), bool)
+        rng = np.random.default_rng(0)
+        for label in np.unique(self.train.labels):
+            rows = rng.permutation(np.flatnonzero(self.train.labels == label))
+            held[rows[: min(len(rows) - 1, max(1, round(len(rows) * _HELD_OUT)))]] = True
+        if not held.any():
+            raise EdgeCLError(f"{self.source} has no test set, and too few images to hold one out.")
+        return replace(self, train=self.train.take(~held), test=self.train.take(held))
+
+    def decoded(self, shape: tuple[int, ...]) -> "Dataset":
+        """With files read into arrays of `shape`, and the unreadable ones skipped."""
+        if self.image_shape:
+            return self
+        parts, skipped = [], list(self.skipped)
+        for part in (self.train, self.test):
+            images, readable = np.empty((len(part), *shape), np.uint8), np.ones(len(part), bool)
+            for row, path in enumerate(part.images):
+                try:
+                    images[row] = to_pixels(path, shape)
+                except ImageError as error:
+                    readable[row] = False
+                    skipped.append(str(error))
+            parts.append(Part(images, part.labels).take(readable))
+        if not len(parts[0]):
+            raise EdgeCLError(
+                f"{self.source} has no readable training image. {' '.join(skipped[:3])}"
+            )
+        return replace(self, train=parts[0], test=parts[1], skipped=skipped)
+
+
+def _read_arrays(path: Path) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size > MAX_ARCHIVE_BYTES:
+            raise EdgeCLError(
+                f"{path} unpacks to {size:,} bytes; the limit is {MAX_ARCHIVE_BYTES:,}."
+            )
+        with np.load(path, allow_pickle=False) as arrays:
+            wanted = {"x_train", "y_train", "x_test", "y_test", "class_names"}
+            if not ({"x_train", "y_train"} <= set(arrays) or {"x_test", "y_test"} <= set(arrays)):
+                found = ", ".join(list(arrays)[:10]) or "nothing"
+                raise EdgeCLError(
+                    f"{path}: expected the arrays x_train and y_train, found {found}."
+                )
+            return {key: np.asarray(arrays[key]) for key in wanted & set(arrays)}
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+        raise EdgeCLError(
+            f"{path}: expected an .npz of plain arrays (no Python objects), or a folder: {error}"
+        ) from error
+
+
+def _image_array(where: str, images: Array) -> Array:
+    if images.ndim == 3:
+        images = images[..., None]
+    if images.ndim == 4 and images.shape[3] > 4 and images.shape[1] in (1, 3):
+        images = images.transpose(0, 2, 3, 1)
+    if images.ndim != 4 or images.shape[3] not in (1, 3, 4) or 0 in images.shape[1:]:
+        raise EdgeCLError(
+            f"{where}: expected images x height x width x channels, found {images.shape}."
+        )
+    try:
+        return as_bytes(images) if len(images) else images.astype(np.uint8)
+    except ValueError as error:
+        raise EdgeCLError(f"{where}: {error}.") from error
+
+
+def _label_array(where: str, labels: Array, count: int) -> Array:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and labels.dtype.kind in "biuf" and np.all(labels.sum(1) == 1):
+        labels = labels.argmax(1)
+    if labels.shape != (count,):
+        raise EdgeCLError(f"{where}: expected {count} labels, one per image, found {labels.shape}.")
+    if labels.dtype.kind in "SU":
+        return _text(labels)
+    if labels.dtype.kind not in "biuf" or not np.all(np.isfinite(labels)) or np.any(labels % 1):
+        raise EdgeCLError(f"{where}: expected whole numbers or names as labels.")
+    return labels.astype(np.int64)
+
+
+def _text(array: Array) -> Array:
+    return np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+
+
+def _from_arrays(source: str, arrays: dict[str, Array]) -> Dataset:
+    images, labels = {}, {}
+    for part in ("train", "test"):
+        if (f"x_{part}" in arrays) != (f"y_{part}" in arrays):
+            raise EdgeCLError(f"{source}: expected both x_{part} and y_{part}, found only one.")
+        if f"x_{part}" in arrays:
+            images[part] = _image_array(f"{source}: x_{part}", arrays[f"x_{part}"])
+            labels[part] = _label_array(
+                f"{source}: y_{part}", arrays[f"y_{part}"], len(images[part])
+            )
+    values, codes = np.unique(np.concatenate(list(labels.values())), return_inverse=True)
+    if not len(values):
+        raise EdgeCLError(f"{source} holds no images.")
+    if "class_names" in arrays and values.dtype.kind == "i":
+        given = _text(arrays["class_names"]).ravel()
+        if values[0] < 0 or values[-1] >= len(given):
+            raise EdgeCLError(
+                f"{source}: class_names has {len(given)} names, "
+                f"but the labels run from {values[0]} to {values[-1]}."
+            )
+        values = given[values]
+    spelt = [class_name(value) for value in values]
+    names = list(dict.fromkeys(spelt))
+    codes = np.array([names.index(name) for name in spelt])[codes]
+    split = len(labels.get("train", ()))
+    nothing = next(iter(images.values()))[:0]
+    train = Part(images.get("train", nothing), codes[:split])
+    return Dataset(source, names, train, Part(images.get("test", nothing), codes[split:]))
+
+
+def _from_folder(folder: Path) -> Dataset:
+    skipped: list[str] = []
+    train, test = subfolder(folder, "train"), subfolder(folder, "test")
+    if train and not class_folders(train, []):  # a class that is called "train"
+        train = test = None
+    elif not train and (not test or not class_folders(test, [])):
+        test = None
+    if train and not test:
+        test = subfolder(folder, "val", "valid", "validation")
+    roots = (train, test) if train or test else (folder, None)
+    found = [class_folders(root, skipped) if root else {} for root in roots]
+    names = sorted({name for files in found for name in files}, key=natural_order)
+    if not names:
+        raise EdgeCLError(f"{folder}: expected a folder per class with images in it, found none.")
+    parts = [
+        Part(
+            np.array([path for name in names for path in files.get(name, [])], object),
+            np.repeat(np.arange(len(names)), [len(files.get(name, [])) for name in names]),
+        )
+        for files in found
+    ]
+    return Dataset(str(folder), names, parts[0], parts[1], skipped)
+
+
+def load_dataset(data: str | Path) -> Dataset:
+    """A path that exists wins over a public data set of the same name."""
+    path, name = Path(data).expanduser(), str(data).lower()
+    if path.is_dir():
+        return _from_folder(path)
+    if path.is_file():
+        return _from_arrays(str(data), _read_arrays(path))
+    if name == SAMPLE:
+        return _from_arrays(SAMPLE, _read_arrays(_SAMPLE_FILE))
+    if name in public.DATASETS:
+        return _from_arrays(name, public.load(name))
+    hint = suggest(name, [SAMPLE, *public.DATASETS])
+    raise EdgeCLError(
+        f"{data}: no such file or folder, and no public data set has this name. {hint}"
+    )
+
+
+def report_skipped(skipped: Sequence[str]) -> None:
+    for reason in skipped[:20]:
+        log.warning("Skipped: %s", reason)
+    if skipped:
+        log.warning("%d skipped in all.", len(skipped))

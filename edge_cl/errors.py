@@ -1,0 +1,43 @@
+"""The errors that a user can cause and cure. The command line prints them and exits with 2."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class EdgeCLError(Exception):
+    """Bad input or a missing prerequisite. The message names the cause."""
+
+
+class ImageError(EdgeCLError):
+    """One image cannot be read. Whoever reads many skips it and goes on."""
+
+
+class StorageError(EdgeCLError):
+    """A STATE cannot be read or written: the disk is full, say. Nothing stored is lost."""
+
+
+class StateBusyError(EdgeCLError):
+    """Another process is writing to this STATE."""
+
+
+def suggest(found: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists some when none is near."""
+    names = list(known)
+    if nearest := difflib.get_close_matches(found.lower()[:100], names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    if not names:
+        return "There are none."
+    return f"Expected one of: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with an extra, or say how to install that extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise EdgeCLError(
+            f"This needs the '{extra}' extra ({error}). "
+            f'In a clone of edge-cl, run: pip install ".[{extra}]"'
+        ) from error

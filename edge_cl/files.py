@@ -1,0 +1,55 @@
+"""Writing files and folders so that a crash leaves the old thing or the new, never half."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from edge_cl.errors import EdgeCLError
+
+
+def _sync(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _draft(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.part")
+
+
+def write_file(path: Path, content: bytes) -> None:
+    draft = _draft(path)
+    try:
+        draft.write_bytes(content)
+        _sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A draft folder that becomes `path` if the block ends well. `path` must hold nothing."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise EdgeCLError(f"{path} exists already. Remove it, or choose a new or empty folder.")
+    draft = _draft(path.resolve())
+    draft.mkdir()
+    try:
+        yield draft
+        for inner in [*draft.rglob("*"), draft]:
+            _sync(inner)
+        if path.exists():  # it may be a mount point or the working directory, so it stays
+            for inner in sorted(draft.iterdir()):
+                shutil.move(inner, path)
+        else:
+            draft.rename(path)
+        _sync(path.resolve().parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

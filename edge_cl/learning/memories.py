@@ -1,0 +1,133 @@
+"""Rehearsal memories: one budget, in which the largest class gives way to a smaller one."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_cl.learning.parts import Removal, Scored
+from edge_cl.records import Array, Example
+
+
+@dataclass
+class MemoryState:
+    """`seen` counts each class's examples. Only `Exemplars` fills `means` and `features` (by id)."""
+
+    classes: dict[int, list[Example]] = field(default_factory=dict)
+    seen: dict[int, int] = field(default_factory=dict)
+    means: dict[int, Array] = field(default_factory=dict)
+    features: dict[int, Array] = field(default_factory=dict)
+
+
+@dataclass
+class Static:
+    """Keeps the first examples of each class. Subclasses decide what replaces them."""
+
+    size: int
+    per_class: int
+    state: MemoryState = field(default_factory=MemoryState)
+
+    @property
+    def classes(self) -> dict[int, list[Example]]:
+        return self.state.classes
+
+    def update(self, scored: Scored, rng: np.random.Generator) -> None:
+        for label in dict.fromkeys(scored.labels.tolist()):
+            rows = np.flatnonzero(scored.labels == label)
+            examples = [scored.examples[row] for row in rows]
+            admitted = 0
+            while admitted < len(rows) and self._make_room(label, rng):
+                self.classes.setdefault(label, []).append(examples[admitted])
+                admitted += 1
+            self._contest(label, examples, scored.features[rows], admitted, rng)
+            self.state.seen[label] = self.state.seen.get(label, 0) + len(rows)
+
+    def _make_room(self, label: int, rng: np.random.Generator) -> bool:
+        held = len(self.classes.get(label, ()))
+        if held >= self.per_class:
+            return False
+        if sum(map(len, self.classes.values())) < self.size:
+            return True
+        largest = max(self.classes.values(), key=len)
+        if len(largest) <= held + 1:
+            return False
+        self.state.features.pop(largest.pop(rng.integers(len(largest))).id, None)
+        return True
+
+    def _contest(
+        self,
+        label: int,
+        examples: list[Example],
+        features: Array,
+        admitted: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """The first `admitted` of these newcomers are in. The others may replace a held one."""
+
+    def forget(self, removal: Removal) -> None:
+        state, label = self.state, removal.label
+        before = state.classes.pop(label, [])
+        if kept := removal.keep(before):
+            state.classes[label] = kept
+        else:
+            state.seen.pop(label, None)
+        for gone in {example.id for example in before} - {example.id for example in kept}:
+            state.features.pop(gone, None)
+        if state.means.pop(label, None) is not None and kept:
+            state.means[label] = np.mean([state.features[example.id] for example in kept], 0)
+
+
+class Reservoir(Static):
+    """A uniform sample of each class (Vitter, 1985), however long the stream."""
+
+    def _contest(
+        self,
+        label: int,
+        examples: list[Example],
+        features: Array,
+        admitted: int,
+        rng: np.random.Generator,
+    ) -> None:
+        held, seen = self.classes.get(label, []), self.state.seen.get(label, 0)
+        places = rng.integers(seen + 1 + np.arange(admitted, len(examples)))
+        for example, place in zip(examples[admitted:], places, strict=True):
+            if place < len(held):
+                held[place] = example
+
+
+class Exemplars(Static):
+    """He et al., 2020: a newcomer replaces the exemplar farthest from the running class mean.
+
+    Features are those that an example had on arrival; refreshing them would cost more than training.
+    """
+
+    def _contest(
+        self,
+        label: int,
+        examples: list[Example],
+        features: Array,
+        admitted: int,
+        rng: np.random.Generator,
+    ) -> None:
+        state, held, seen = self.state, self.classes.get(label, []), self.state.seen.get(label, 0)
+        counts = seen + np.arange(1, len(examples) + 1, dtype=np.float32)[:, None]
+        means = (seen * state.means.get(label, np.float32(0)) + features.cumsum(0)) / counts
+        state.means[label] = means[-1]
+        for example, row in zip(examples[:admitted], features, strict=False):
+            state.features[example.id] = row.copy()
+        if not held or admitted == len(examples):
+            return
+        pool = np.concatenate([[state.features[example.id] for example in held], features])
+        distances = (
+            np.einsum("ij,ij->i", pool, pool) - 2 * means @ pool.T
+        )  # less a constant per row
+        members = np.arange(len(held))
+        for i in range(admitted, len(examples)):
+            ours = distances[i].take(members)
+            farthest, newcomer = ours.argmax(), len(held) + i
+            if distances[i, newcomer] <= ours[farthest]:
+                del state.features[held[farthest].id]
+                held[farthest], members[farthest] = examples[i], newcomer
+                state.features[examples[i].id] = features[i].copy()
+
+
+POLICIES = {"static": Static, "reservoir": Reservoir, "exemplar": Exemplars}

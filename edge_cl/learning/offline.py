@@ -1,0 +1,48 @@
+"""The upper bound: all the data at once, shuffled, until the loss stops falling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_cl.learning.parts import Alarm, Training, Workspace, labels_of, latents_of
+from edge_cl.records import Step
+
+_MIN_STEPS_PER_ROUND = 100
+
+
+@dataclass(frozen=True)
+class Offline:
+    """After each round that gains under 2%, the rate falls to a third. The fifth fall is the end."""
+
+    max_rounds: int
+    learning_rate: float = 0.03
+    weight_decay: float = 2e-3
+
+    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
+        known = {
+            example.id: example for example in workspace.remembered() + workspace.state.postponed
+        }
+        examples, size = list(known.values()), workspace.model.spec.batch_size
+        best, falls = np.inf, 0
+        for _ in range(self.max_rounds):
+            losses: list[float] = []
+            while len(losses) < _MIN_STEPS_PER_ROUND:
+                shuffled = workspace.sample(examples, len(examples))
+                for start in range(0, len(shuffled), size):
+                    batch = shuffled[start : start + size]
+                    step = Step(
+                        latents_of(batch),
+                        labels_of(batch),
+                        workspace.mask(),
+                        self.learning_rate / 3**falls,
+                        momentum=0.9,
+                        weight_decay=self.weight_decay,
+                        step_limit=0.5,
+                        noise_seed=workspace.noise_seed(),
+                    )
+                    losses.append(workspace.model.train(step))
+                    yield losses[-1]
+            falls += not (mean := np.mean(losses)) < 0.98 * best
+            best = min(best, mean)
+            if falls == 5:
+                return

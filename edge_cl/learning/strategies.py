@@ -1,0 +1,124 @@
+"""The one table from a strategy's name to its parts."""
+
+import re
+import sys
+from collections.abc import Callable
+
+from edge_cl.errors import EdgeCLError, suggest
+from edge_cl.learning.balanced import Balanced, ClosedFormOr, Guarded
+from edge_cl.learning.closed_form import MAX_FEATURES, ClosedForm
+from edge_cl.learning.durations import Duration, Dynamic, Fixed, UntilConvergence
+from edge_cl.learning.ecdd import BatchEcdd, Ecdd
+from edge_cl.learning.loop import Strategy
+from edge_cl.learning.memories import POLICIES
+from edge_cl.learning.offline import Offline
+from edge_cl.learning.parts import Memory, Trainer, Trigger
+from edge_cl.learning.rehearsal import InTurn, Rate, Rehearsal
+from edge_cl.learning.retirement import Retirement
+from edge_cl.learning.settings import Settings
+from edge_cl.learning.triggers import Always, Drift, DriftOrGrowth, Never
+from edge_cl.records import ModelSpec
+
+DEFAULT = "auto"
+MAX_COUNT = 10_000
+_PAPER_PER_CLASS = 50
+
+
+def _memory(s: Settings, policy: str, per_class: int = sys.maxsize) -> Memory:
+    return POLICIES[s.memory.policy or policy](s.memory.size, s.memory.per_class or per_class)
+
+
+def _simple(s: Settings, trigger: Trigger, trainer: Trainer | None) -> Strategy:
+    """It replays nothing. Its memory only serves to tell familiar images from unknown ones."""
+    return Strategy(trigger, trainer, _memory(s, "static", _PAPER_PER_CLASS), s.memory.postponed)
+
+
+def _sgd(s: Settings, replay: InTurn | None, duration: Duration, schedule: str) -> Rehearsal:
+    rate = Rate(s.sgd.learning_rate, s.sgd.schedule or schedule, s.sgd.decay)
+    return Rehearsal(replay, duration, rate, s.sgd.momentum, s.sgd.weight_decay)
+
+
+def _paper(s: Settings, detectors: int, duration: Duration) -> Strategy:
+    d = s.detector
+    trigger: Trigger = Always()
+    if detectors:
+        first, second = BatchEcdd(d.smoothing, d.arl0), BatchEcdd(d.smoothing, d.arl0)
+        trigger = Drift(
+            first, second if detectors == 2 else None, d.rehearsal_samples, d.max_error, d.max_wait
+        )
+    trainer = _sgd(s, InTurn(), duration, "dynamic" if detectors else "decaying")
+    return Strategy(trigger, trainer, _memory(s, "exemplar", _PAPER_PER_CLASS), s.memory.postponed)
+
+
+def _convergence(s: Settings) -> Duration:
+    return UntilConvergence(**s.convergence.model_dump())
+
+
+def _auto(s: Settings, spec: ModelSpec) -> Strategy:
+    closed = spec.head_only and spec.feature_size <= MAX_FEATURES
+    return Strategy(
+        DriftOrGrowth(Ecdd(s.auto.false_alarm_every) if s.auto.detect_drift else None),
+        ClosedFormOr(
+            ClosedForm(shrinkage=s.auto.shrinkage) if closed else None, Guarded(Balanced(s.auto))
+        ),
+        _memory(s, "reservoir"),
+        s.memory.postponed,
+        Retirement() if s.auto.detect_drift and s.auto.retire else None,
+    )
+
+
+def _slda(s: Settings, spec: ModelSpec) -> Strategy:
+    if spec.feature_size > MAX_FEATURES:
+        raise EdgeCLError(
+            f"slda takes up to {MAX_FEATURES} features; this model has {spec.feature_size}."
+        )
+    return _simple(s, Always(), ClosedForm(ridge=1e-4))
+
+
+def _offline(s: Settings) -> Strategy:
+    trainer = Offline(s.convergence.max_passes)
+    return Strategy(Never(), trainer, _memory(s, "reservoir"), sys.maxsize, sees_future=True)
+
+
+STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
+    "auto": lambda s, spec, n: _auto(s, spec),
+    "frozen": lambda s, spec, n: _simple(s, Never(), None),
+    "no-rehearsal": lambda s, spec, n: _simple(s, Always(), _sgd(s, None, Fixed(1), "decaying")),
+    "conr-N": lambda s, spec, n: _paper(s, 0, Fixed(n)),
+    "conr-conv": lambda s, spec, n: _paper(s, 0, _convergence(s)),
+    "drifta-N": lambda s, spec, n: _paper(s, 1, Fixed(n)),
+    "2drifta-N": lambda s, spec, n: _paper(s, 2, Fixed(n)),
+    "drifta-dyn-N": lambda s, spec, n: _paper(s, 1, Dynamic(n)),
+    "2drifta-dyn-N": lambda s, spec, n: _paper(s, 2, Dynamic(n)),
+    "drifta-conv": lambda s, spec, n: _paper(s, 1, _convergence(s)),
+    "2drifta-conv": lambda s, spec, n: _paper(s, 2, _convergence(s)),
+    "ncm": lambda s, spec, n: _simple(s, Always(), ClosedForm(covariance=False)),
+    "slda": lambda s, spec, n: _slda(s, spec),
+    "offline": lambda s, spec, n: _offline(s),
+}
+
+
+def parse(name: str) -> tuple[str, int]:
+    """The name's row in the table, and its N."""
+    spelt = name.strip().lower().replace("_", "-")
+    counted = re.fullmatch(r"(.*)-([0-9]{1,9})", spelt)
+    row, count = (f"{counted[1]}-N", int(counted[2])) if counted else (spelt, 1)
+    if row not in STRATEGIES:
+        number = counted[2] if counted else "10"
+        known = [known.replace("-N", f"-{number}") for known in STRATEGIES]
+        raise EdgeCLError(f"There is no strategy '{name[:60]}'. {suggest(spelt, known)}")
+    if not 1 <= count <= MAX_COUNT:
+        raise EdgeCLError(
+            f"Strategy '{name}': expected a number from 1 to {MAX_COUNT}, found {count}."
+        )
+    return row, count
+
+
+def canonical(name: str) -> str:
+    row, count = parse(name)
+    return row.replace("-N", f"-{count}")
+
+
+def make_strategy(name: str, settings: Settings, spec: ModelSpec) -> Strategy:
+    row, count = parse(name)
+    return STRATEGIES[row](settings, spec, count)

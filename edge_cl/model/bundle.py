@@ -1,0 +1,102 @@
+"""A bundle on disk: its manifest, and its files, each checked before it is used."""
+
+import hashlib
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+
+from edge_cl.errors import EdgeCLError
+from edge_cl.model.manifest import FORMAT_VERSION, Manifest
+from edge_cl.records import Array, ModelSpec
+
+MANIFEST_FILE = "manifest.json"
+STARTER = Path(__file__).parents[1] / "assets" / "starter"
+"""The bundle in the wheel: `small-cnn`, warmed up on Fashion-MNIST."""
+
+
+def state_key(position: int) -> str:
+    """What the state signatures call the tensor at this position of the manifest's `state`."""
+    return f"s{position}"
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    _checked: set[str] = field(default_factory=set, compare=False)
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Bundle":
+        folder = Path(folder)
+        path = folder / MANIFEST_FILE
+        if not path.is_file():
+            found = f"no {MANIFEST_FILE} in it" if folder.exists() else "no such folder"
+            raise EdgeCLError(f"{folder}: expected a bundle from `edge-cl build`, found {found}.")
+        try:
+            fields = json.loads(path.read_bytes())
+            if (found_version := fields["format_version"]) > FORMAT_VERSION:
+                raise EdgeCLError(
+                    f"{folder}: this bundle has format {found_version}, and this edge-cl reads "
+                    f"up to {FORMAT_VERSION}. Upgrade edge-cl."
+                )
+            manifest = Manifest.model_validate(fields)
+        except (ValueError, ValidationError, KeyError, TypeError, RecursionError) as error:
+            reason = " ".join(str(error).split()[:20])
+            raise EdgeCLError(f"{path} is damaged or no bundle's manifest: {reason}") from error
+        for name in manifest.checksums:
+            if Path(name).is_absolute() or ".." in Path(name).parts:
+                raise EdgeCLError(f"{path} names a file outside the bundle: {name}")
+        return cls(folder, manifest)
+
+    @property
+    def id(self) -> str:
+        """The same for every copy of this bundle."""
+        return checksum(self.folder / MANIFEST_FILE)[:16]
+
+    @property
+    def spec(self) -> ModelSpec:
+        m = self.manifest
+        return ModelSpec(
+            m.batch_size, m.max_classes, m.feature_size, m.head_only, frozenset(m.abilities)
+        )
+
+    def checked(self, name: str) -> Path:
+        """The path of a file or folder of the bundle, whose checksums hold."""
+        files = [file for file in self.manifest.checksums if f"{file}/".startswith(f"{name}/")]
+        for file in sorted(set(files or [name]) - self._checked):
+            path = self.folder / file
+            if not path.is_file() or checksum(path) != self.manifest.checksums.get(file):
+                raise EdgeCLError(f"{path} is missing or damaged. Copy or build the bundle again.")
+            self._checked.add(file)
+        return self.folder / name
+
+    def role(self, role: str, runtime: str = "any") -> Path | None:
+        """The file that plays `role` on this runtime, if the bundle has one."""
+        variants = self.manifest.roles.get(role, {})
+        name = variants.get(runtime, variants.get("any"))
+        return self.checked(name) if name else None
+
+    def exemplars(self) -> tuple[Array, Array]:
+        """The images that it was pre-trained on, and their class slots."""
+        if path := self.role("exemplars"):
+            with np.load(path, allow_pickle=False) as arrays:
+                return arrays["images"], arrays["labels"]
+        return np.zeros((0, *self.manifest.input_shape), np.uint8), np.zeros(0, np.int64)
+
+    def copy_to(self, folder: Path) -> None:
+        for name in self.manifest.checksums:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.checked(name), folder / name)
+        shutil.copyfile(self.folder / MANIFEST_FILE, folder / MANIFEST_FILE)

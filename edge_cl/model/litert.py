@@ -1,0 +1,56 @@
+"""The LiteRT runtimes: ai-edge-litert or tflite-runtime, whichever is installed."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_cl.errors import EdgeCLError
+from edge_cl.records import Array
+
+_MODULES = {"ai-edge-litert": "ai_edge_litert", "tflite-runtime": "tflite_runtime"}
+
+
+@functools.cache
+def runtime_name() -> str:
+    name = next((n for n, module in _MODULES.items() if importlib.util.find_spec(module)), None)
+    if name is None:
+        raise EdgeCLError("No LiteRT runtime is installed. Run: pip install ai-edge-litert")
+    if name == "tflite-runtime" and not np.__version__.startswith("1."):
+        raise EdgeCLError(
+            f"tflite-runtime crashes beside numpy {np.__version__}. Run: pip install 'numpy<2'"
+        )
+    return name
+
+
+def default_threads() -> int:
+    """The cores that this process may use, up to four. tflite-runtime trains fastest on one."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 4)
+
+
+class Interpreter:
+    """The signatures of one `.tflite`, given as a file or as bytes. Not thread-safe."""
+
+    def __init__(self, model: Path | bytes, threads: int | None = None) -> None:
+        module = importlib.import_module(f"{_MODULES[runtime_name()]}.interpreter")
+        source = {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
+        self._interpreter = module.Interpreter(num_threads=threads or default_threads(), **source)
+        self._interpreter.allocate_tensors()  # or tflite-runtime leaves XNNPACK out
+        self._runners: dict[str, tuple[Any, dict[str, tuple[int, ...]]]] = {}
+
+    def __call__(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        if signature not in self._runners:
+            runner = self._interpreter.get_signature_runner(signature)
+            details = runner.get_input_details()
+            self._runners[signature] = runner, {n: tuple(d["shape"]) for n, d in details.items()}
+        runner, shapes = self._runners[signature]
+        found = {name: value.shape for name, value in inputs.items()}
+        if found != shapes:  # a runner would resize silently, and compute nonsense
+            raise ValueError(f"signature '{signature}' takes {shapes}, got {found}")
+        return dict(runner(**inputs))

@@ -1,0 +1,73 @@
+"""The stored description of a bundle. docs/formats.md explains each field."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+FORMAT_VERSION = 1
+Layout = Literal["conv", "depthwise", "dense", "scale"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Fold(_Record):
+    """The state's tensors that fold into one layer. `norm` is gamma, beta, mean and variance."""
+
+    layout: Layout
+    kernel: str | None
+    bias: str | None
+    norm: tuple[str, str, str, str] | None
+    epsilon: float
+
+
+class Blank(_Record):
+    """The byte offsets in a template at which a folded layer goes."""
+
+    fold: Fold
+    kernel_at: int
+    bias_at: int
+
+
+class Copy(_Record):
+    """Frozen weights, as a span of bytes in the `embed` file and its place in a template."""
+
+    source: int
+    target: int
+    size: int
+
+
+class Template(_Record):
+    """A gzipped `.tflite` with zeros for weights. With `class_counts_at`, its last blank is the head."""
+
+    file: str
+    blanks: list[Blank]
+    copies: list[Copy] = []
+    class_counts_at: list[int] = []
+
+
+class StateTensor(_Record):
+    name: str
+    shape: tuple[int, ...]
+
+
+class Manifest(_Record):
+    format_version: int
+    built_with: str
+    network: str
+    input_shape: tuple[PositiveInt, PositiveInt, PositiveInt]
+    resize: Literal["stretch-bilinear"] = "stretch-bilinear"
+    batch_size: PositiveInt
+    max_classes: PositiveInt
+    feature_size: PositiveInt
+    latent_size: PositiveInt
+    noise_size: int
+    head_only: bool
+    abilities: list[str] = []
+    classes: list[str]
+    numbered_outputs: int
+    state: list[StateTensor]
+    roles: dict[str, dict[str, str]]
+    templates: dict[str, Template]
+    checksums: dict[str, str]

@@ -1,0 +1,123 @@
+"""The records that cross the layers, and the `Model` seam between learning and the runtimes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Weights = dict[str, Array]
+
+HEAD_KERNEL = "head.kernel"
+"""The head's weights, shaped (features, class slots)."""
+HEAD_BIAS = "head.bias"
+VELOCITY = "velocity:"
+"""Prefix of the optimiser's entries in a model's state."""
+MASKED = -1e9
+"""The logit offset that takes a class slot out of a softmax."""
+
+
+class Example(NamedTuple):
+    """A labelled example as memories hold it. Ids rise with arrival; a bundle's own are negative.
+
+    `label` is a class slot, and `latent` is one row of what `Model.embed` returns.
+    """
+
+    id: int
+    label: int
+    latent: Array
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Examples that arrive together, with what some methods need to know about their task.
+
+    `representative` is false for examples picked because the model was unsure or wrong:
+    their error rate says nothing about drift.
+    """
+
+    examples: Sequence[Example]
+    representative: bool = True
+    task: int | None = None
+    task_progress: float | None = None
+    task_ends: bool = False
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that the loop did and a user may want to hear of, after `seen` examples."""
+
+    kind: str
+    seen: int
+    detail: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Raw `logits` (n, class slots) and the `features` (n, feature size) that the head reads."""
+
+    logits: Array
+    features: Array
+
+
+@dataclass(frozen=True)
+class Step:
+    """One SGD step on at most `ModelSpec.batch_size` examples.
+
+    The loss is the weighted mean cross-entropy of `logits + offsets`, plus
+    `weight_decay / 2` times the sum of the squared kernels. The rate applied is
+    `min(learning_rate, step_limit * cross-entropy / |gradient|^2)`, Polyak's step size.
+    BatchNorm's statistics move towards the batch's at `norm_rate`, or at their own if higher.
+    `extras` feeds the inputs that a bundle's abilities add.
+    """
+
+    latents: Array
+    labels: Array
+    offsets: Array
+    learning_rate: float
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    step_limit: float | None = None
+    norm_rate: float = 0.0
+    weights: Array | None = None
+    noise_seed: int = 0
+    extras: Mapping[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """What learning needs to know about a model. With `head_only`, features never change."""
+
+    batch_size: int
+    max_classes: int
+    feature_size: int
+    head_only: bool
+    abilities: frozenset[str] = frozenset()
+
+
+class Model(Protocol):
+    """A trainable classifier. One thread uses it at a time."""
+
+    @property
+    def spec(self) -> ModelSpec: ...
+
+    def embed(self, images: Array) -> Array:
+        """Frozen layers: uint8 (n, h, w, c) to (n, d) float16, or flat uint8 if none is frozen."""
+
+    def infer(self, latents: Array) -> Inference:
+        """The remaining layers, in inference mode, for any number of examples."""
+
+    def train(self, step: Step) -> float:
+        """Take the step, and return the loss before it."""
+
+    def get_state(self) -> Weights:
+        """A copy of the weights, the BatchNorm statistics and the optimiser's velocities."""
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        """Restore what `get_state` gave. Velocities that are left out become zero."""
+
+
+def at_rest(state: Mapping[str, Array]) -> Weights:
+    """A model's state without the optimiser's velocities."""
+    return {name: value for name, value in state.items() if not name.startswith(VELOCITY)}
