@@ -19,7 +19,7 @@ MASKED = -1e9
 
 
 class Example(NamedTuple):
-    """A labelled example as memories hold it. Ids rise with arrival; a bundle's own are negative.
+    """A labelled example as memories hold it. Ids rise with arrival.
 
     `label` is a class slot, and `latent` is one row of what `Model.embed` returns.
     """

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,22 @@ class Dataset:
     def image_shape(self) -> tuple[int, ...] | None:
         """The shape of every image, if they came as one array."""
         return self.train.images.shape[1:] or None
+
+    def to_learn(self) -> tuple[list[Any], list[str]]:
+        """The training images and their names: an array in its own order, folders mixed."""
+        if not len(self.train):
+            raise EdgeCLError(f"{self.source} has only a test set, so there is nothing to learn.")
+        mixed = np.random.default_rng(0).permutation(len(self.train))
+        part = self.train if self.image_shape else self.train.take(mixed)
+        return list(part.images), [self.names[label] for label in part.labels]
+
+    def to_evaluate(self) -> list[tuple[Any, str]]:
+        """The test images with their names, class by class; without a test set, all the images."""
+        part = self.test if len(self.test) else self.train
+        return [
+            (part.images[i], self.names[part.labels[i]])
+            for i in np.argsort(part.labels, kind="stable")
+        ]
 
     def with_names_first(self, first: Sequence[str]) -> "Dataset":
         names = list(dict.fromkeys([*first, *self.names]))

@@ -1,13 +1,18 @@
 """Folders of class folders, as people and their operating systems really leave them."""
 
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import unquote
 
 from edge_cl.errors import EdgeCLError
+from edge_cl.files import new_folder
 from edge_cl.names import class_name, natural_order
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _SYSTEM_FILES = (".ds_store", "thumbs.db", "desktop.ini")
+_UNSAFE = re.compile(r'[/\\:*?"<>|]|^\.|\.$')
 
 
 def _is_ours(folder: str) -> bool:
@@ -47,7 +52,29 @@ def class_folders(root: Path, skipped: list[str]) -> dict[str, list[Path]]:
             skipped.append(f"{path} is an empty class.")
         else:
             try:
-                classes.setdefault(class_name(path.name), []).extend(files)
+                classes.setdefault(class_name(_unescaped(path.name)), []).extend(files)
             except EdgeCLError as error:
                 skipped.append(f"{str(path)!r}: {error}")
     return classes
+
+
+def _escaped(name: str) -> str:
+    """A class name as a folder's: what a file system would refuse or obey is written as in a URL."""
+    return _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name)
+
+
+def _unescaped(folder: str) -> str:
+    """Only what `_escaped` would write is undone, so a folder called `50%25` or `100%` stays."""
+    return unquote(folder) if _escaped(unquote(folder)) == folder else folder
+
+
+def write_class_folders(out: Path, images: Iterable[tuple[str, int, bytes]]) -> int:
+    """Write (class, number, PNG or JPEG) so that `class_folders` reads the same classes back."""
+    count = 0
+    with new_folder(out) as draft:
+        for name, number, content in images:
+            folder = draft / _escaped(name)
+            folder.mkdir(exist_ok=True)
+            (folder / f"{number}.{'png' if content[1:4] == b'PNG' else 'jpg'}").write_bytes(content)
+            count += 1
+    return count

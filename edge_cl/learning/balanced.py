@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edge_cl.learning.auto_settings import AutoSettings
 from edge_cl.learning.closed_form import ClosedForm
 from edge_cl.learning.parts import (
     Alarm,
@@ -15,7 +16,6 @@ from edge_cl.learning.parts import (
     latents_of,
 )
 from edge_cl.learning.rehearsal import InTurn
-from edge_cl.learning.settings import AutoSettings
 from edge_cl.records import Array, Batch, Step
 
 _EASY = 0.05  # the weight that an example keeps although it was no surprise

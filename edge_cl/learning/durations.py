@@ -30,9 +30,8 @@ class Dynamic(Fixed):
     """From 0 to twice `count`, by the smoothed error."""
 
     def passes(self, alarm: Alarm) -> int:
-        if alarm.reason in ("flush", "edit"):  # no chart has spoken, and 0 would drop the labels
-            return self.count
-        return math.ceil(2 * self.count * math.log2(1 + alarm.error))
+        least = alarm.reason in ("flush", "edit")  # no chart has spoken, so there is no error
+        return max(int(least), math.ceil(2 * self.count * math.log2(1 + alarm.error)))
 
 
 @dataclass

@@ -2,15 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
-from edge_cl.config import Section
-
-Fraction = Annotated[float, Field(gt=0, le=1)]
-Count = Annotated[int, Field(ge=1, le=1_000_000)]
-Positive = Annotated[float, Field(gt=0, le=1e6)]
-Momentum = Annotated[float, Field(ge=0, lt=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
+from edge_cl.config import Count, Fraction, Momentum, Positive, Section, Share
+from edge_cl.learning.auto_settings import AutoSettings
 
 
 class MemorySettings(Section):
@@ -43,19 +38,6 @@ class SgdSettings(Section):
     decay: Share = 0.05
     momentum: Momentum = 0.0
     weight_decay: Share = 2e-5
-
-
-class AutoSettings(Section):
-    detect_drift: bool = True
-    retire: bool = True
-    false_alarm_every: Annotated[int, Field(ge=10, le=1_000_000_000)] = 1000
-    shrinkage: Positive = 0.5
-    max_rate: Positive = 0.1
-    step_limit: Positive = 0.5
-    momentum: Momentum = 0.5
-    offset: Share = 1.0
-    patience: Count = 10
-    max_steps: Count = 400
 
 
 class Settings(Section):

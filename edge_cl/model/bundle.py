@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.model.manifest import FORMAT_VERSION, Manifest
-from edge_cl.records import Array, ModelSpec
+from edge_cl.records import VELOCITY, Array, ModelSpec
 
 MANIFEST_FILE = "manifest.json"
 STARTER = Path(__file__).parents[1] / "assets" / "starter"
@@ -71,6 +72,10 @@ class Bundle:
         return ModelSpec(
             m.batch_size, m.max_classes, m.feature_size, m.head_only, frozenset(m.abilities)
         )
+
+    @property
+    def trainable_weights(self) -> int:
+        return sum(math.prod(t.shape) for t in self.manifest.state if t.name.startswith(VELOCITY))
 
     def checked(self, name: str) -> Path:
         """The path of a file or folder of the bundle, whose checksums hold."""

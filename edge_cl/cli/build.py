@@ -1,0 +1,139 @@
+"""The `build` command."""
+
+import re
+from enum import Enum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from edge_cl.cli.options import Backend, BackendName
+from edge_cl.cli.output import progress_bars
+from edge_cl.errors import EdgeCLError, require, suggest
+
+MAX_SIDE = 1024
+
+
+class Trainable(str, Enum):
+    all = "all"
+    last_block = "last-block"
+    head = "head"
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    found = re.fullmatch(
+        r"(\d{1,9})\s*[x,*]\s*(\d{1,9})(?:\s*[x,*]\s*([13]))?",
+        text.strip().lower().replace("\u00d7", "x"),
+    )
+    if not found or not all(1 <= int(side) <= MAX_SIDE for side in found.groups()[:2]):
+        raise EdgeCLError(
+            f"--input: expected HEIGHTxWIDTHxCHANNELS like 32x32x3, with sides up to {MAX_SIDE} "
+            f"and 1 or 3 channels, found '{text}'."
+        )
+    return int(found[1]), int(found[2]), int(found[3] or 3)
+
+
+def _labels(text: str) -> list[str]:
+    if "," in text and not Path(text[:255]).is_file():
+        return text.split(",")
+    try:
+        return [
+            line for line in Path(text).read_text(encoding="utf-8-sig").splitlines() if line.strip()
+        ]
+    except UnicodeDecodeError as error:
+        raise EdgeCLError(f"{text} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _widths(text: str) -> list[int]:
+    if not re.fullmatch(r"[1-9]\d{0,3}(, ?[1-9]\d{0,3}){0,15}", text):
+        raise EdgeCLError(f"--hidden: expected widths below 10,000 like 400,400, found '{text}'.")
+    return [int(width) for width in text.split(",")]
+
+
+def build(
+    network: Annotated[
+        str,
+        Argument(
+            metavar="NETWORK|FILE.keras",
+            help="mlp, small-cnn, resnet32, resnet18, mobilenetv3-small, mobilenetv3-large, or your own model.",
+        ),
+    ],
+    out: Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")],
+    input_shape: Annotated[
+        str | None, Option("--input", metavar="HxWxC", help="The images' size.")
+    ] = None,
+    max_classes: Annotated[
+        int | None, Option(min=1, max=10_000, help="Room for classes; by default 100.")
+    ] = None,
+    trainable: Annotated[
+        Trainable | None,
+        Option(help="What learns; by default a backbone's head, and otherwise all."),
+    ] = None,
+    pretrain: Annotated[str | None, Option(metavar="DATA", help="Warm up on this data.")] = None,
+    per_class: Annotated[int, Option(min=1, help="Images per class for the warm-up.")] = 50,
+    epochs: Annotated[int, Option(min=1, max=10_000, help="Passes of the warm-up.")] = 15,
+    learning_rate: Annotated[
+        float | None,
+        Option(min=1e-9, max=10, help="Of the warm-up: 0.1 with BatchNorm, else 0.02."),
+    ] = None,
+    for_strategy: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Add whatever this strategy needs.")
+    ] = None,
+    weights: Annotated[
+        Path | None, Option(help="A backbone's weights, in place of the download.")
+    ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="FILE|A,B", help="The names of your model's outputs.")
+    ] = None,
+    pixels: Annotated[
+        str | None,
+        Option(metavar="RANGE", help="What your model takes: 0..255, 0..1, -1..1 or imagenet."),
+    ] = None,
+    hidden: Annotated[str, Option(help="The widths of mlp's layers.")] = "400,400",
+    batch_size: Annotated[int, Option(min=2, max=1024, help="Examples per SGD step.")] = 32,
+    saved_model: Annotated[
+        bool, Option(help="Include the SavedModel, for --backend tensorflow.")
+    ] = True,
+    backend: Backend = BackendName.litert,
+    seed: Annotated[
+        int, Option(min=0, max=2**32 - 1, help="Of the first weights and the warm-up.")
+    ] = 0,
+) -> None:
+    """Turn a network into a bundle that trains without TensorFlow."""
+    from edge_cl.learning.strategies import parse
+
+    for name in ",".join(for_strategy or ["auto"]).split(","):
+        parse(name)
+    shape, names, widths = (
+        input_shape and _shape(input_shape),
+        labels and _labels(labels),
+        _widths(hidden),
+    )
+    require("tensorflow", "build")
+    builder = require("edge_cl.builder.build", "build")
+    if pixels and pixels not in (ranges := builder.keras_import.PIXEL_RANGES):
+        raise EdgeCLError(f"--pixels: there is no range '{pixels}'. {suggest(pixels, ranges)}")
+    recipe = builder.Recipe(
+        network,
+        input_shape=shape or None,
+        max_classes=max_classes,
+        trainable=trainable and trainable.value,
+        weights=weights,
+        pixels=pixels,
+        labels=names or (),
+        hidden=widths,
+        batch_size=batch_size,
+        pretraining=pretrain
+        and builder.Pretraining(pretrain, per_class, epochs, learning_rate, backend.value),
+        saved_model=saved_model,
+        seed=seed,
+    )
+    with progress_bars() as update:
+        bundle = builder.build(recipe, out, partial(update, "warm-up"))
+    manifest = bundle.manifest
+    print(
+        f"Wrote {out}: {manifest.network} on {'x'.join(map(str, manifest.input_shape))}, "
+        f"{bundle.trainable_weights:,} trainable weights, "
+        f"{len(manifest.classes)} of {manifest.max_classes} classes known."
+    )

@@ -1,0 +1,92 @@
+"""The `classes` and `examples` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import edge_cl
+from edge_cl.cli.options import AsJson, State
+from edge_cl.cli.output import print_json, print_table
+
+classes = Typer(help="Rename, merge and delete classes.", no_args_is_help=True)
+examples = Typer(
+    help="Review, relabel, delete and write out the kept examples.", no_args_is_help=True
+)
+Name = Annotated[str, Argument(metavar="CLASS")]
+
+
+@classes.command("rename")
+def rename_class(state: State, name: Name, new_name: Annotated[str, Argument()]) -> None:
+    """Give a class another name."""
+    with edge_cl.Learner.open(state) as learner:
+        learner.rename_class(name, new_name)
+    print(f"Renamed '{name}' to '{new_name}'.")
+
+
+@classes.command("merge")
+def merge_classes(state: State, name: Name, into: Annotated[str, Argument()]) -> None:
+    """Move the examples of CLASS into the class INTO."""
+    with edge_cl.Learner.open(state) as learner:
+        learner.merge_classes(name, into)
+    print(f"Merged '{name}' into '{into}'.")
+
+
+@classes.command("delete")
+def delete_class(state: State, name: Name) -> None:
+    """Delete a class and its examples, for good."""
+    with edge_cl.Learner.open(state) as learner:
+        learner.delete_class(name)
+    print(f"Deleted '{name}'.")
+
+
+@examples.command("list")
+def list_examples(
+    state: State,
+    name: Annotated[str | None, Option("--class", help="Only this class.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show each example's id, label and origin."""
+    with edge_cl.Learner.open(state) as learner:
+        found = learner.examples(name)
+    keys = ("id", "label", "source", "from_bundle", "has_image")
+    if as_json:
+        print_json([{key: getattr(example, key) for key in keys} for example in found])
+    else:
+        rows = [
+            (e.id, e.label, "the bundle" if e.from_bundle else e.source, "kept" * e.has_image)
+            for e in found
+        ]
+        print_table(("id", "label", "source", "image"), rows, left=4)
+
+
+@examples.command("relabel")
+def relabel_example(
+    state: State, example: Annotated[int, Argument(metavar="ID")], name: Name
+) -> None:
+    """Move an example to another class, which may be new."""
+    with edge_cl.Learner.open(state) as learner:
+        print(f"It is now example {learner.relabel_example(example, name)}, of '{name}'.")
+
+
+@examples.command("delete")
+def delete_examples(state: State, ids: Annotated[list[int], Argument(metavar="ID...")]) -> None:
+    """Delete examples, for good."""
+    with edge_cl.Learner.open(state) as learner:
+        learner.delete_example(*ids)
+    print(f"Deleted {len(set(ids))}.")
+
+
+@examples.command("write")
+def write_examples(
+    state: State, out: Annotated[Path, Option(metavar="DIR", help="A new folder.")]
+) -> None:
+    """Write the kept images out as class folders, each named by its id."""
+    from edge_cl.data.folders import write_class_folders
+
+    with edge_cl.Learner.open(state) as learner:
+        kept = (e for e in learner.examples() if not e.from_bundle)
+        count = write_class_folders(
+            out, ((e.label, e.id, image) for e in kept if (image := learner.image(e.id)))
+        )
+    print(f"Wrote {count} images to {out}.")

@@ -1,0 +1,204 @@
+"""The commands that teach a STATE, ask it and export it."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import edge_cl
+from edge_cl.cli.options import AsJson, Backend, BackendName, Data, SettingsFile, State, Threads
+from edge_cl.cli.output import print_json, print_table, progress_bars
+from edge_cl.errors import EdgeCLError, ImageError
+
+log = logging.getLogger(__name__)
+
+Strategy = Annotated[str | None, Option(metavar="NAME", help="How to learn; by default auto.")]
+
+
+def learn(
+    state: State,
+    data: Data,
+    model: Annotated[
+        Path | None, Option(metavar="BUNDLE", help="Creates STATE from this bundle.")
+    ] = None,
+    strategy: Strategy = None,
+    settings: SettingsFile = None,
+    quota_mb: Annotated[
+        float | None, Option(help="Disk for the kept images; by default 256.")
+    ] = None,
+    backend: Backend = BackendName.litert,
+    threads: Threads = None,
+) -> None:
+    """Learn DATA's training images. Those that were learned before add nothing."""
+    from edge_cl.config import read_yaml
+    from edge_cl.data.datasets import load_dataset, report_skipped
+
+    dataset = load_dataset(data)
+    images, labels = dataset.to_learn()
+    with (
+        edge_cl.Learner.open(
+            state,
+            model,
+            strategy=strategy,
+            settings=read_yaml(settings) if settings else None,
+            quota_mb=quota_mb,
+            backend=backend.value,
+            threads=threads,
+        ) as learner,
+        progress_bars() as update,
+    ):
+        receipt = learner.learn(images, labels, progress=partial(update, "learning"))
+        classes = len(learner.status()["classes"])
+    report_skipped(skipped := dataset.skipped + receipt.skipped)
+    others = {
+        "known already": receipt.repeated,
+        "relabelled": len(receipt.corrections),
+        "skipped": len(skipped),
+    }
+    notes = ", ".join(f"{count} {what}" for what, count in others.items() if count)
+    print(
+        f"Learned {receipt.added} new examples{f' ({notes})' if notes else ''}. Classes: {classes}."
+    )
+
+
+def relearn(
+    state: State,
+    model: Annotated[Path | None, Option(metavar="BUNDLE", help="Move to this bundle.")] = None,
+    strategy: Annotated[str | None, Option(metavar="NAME", help="Change to this strategy.")] = None,
+    settings: SettingsFile = None,
+    backend: Backend = BackendName.litert,
+    threads: Threads = None,
+) -> None:
+    """Start again from a bundle, and learn the kept images."""
+    from edge_cl.config import read_yaml
+
+    values = read_yaml(settings) if settings else None
+    with edge_cl.Learner.open(state, backend=backend.value, threads=threads) as learner:
+        with progress_bars() as update:
+            learner.relearn(
+                model, strategy=strategy, settings=values, progress=partial(update, "learning")
+            )
+        examples = [example for example in learner.examples() if not example.from_bundle]
+    print(
+        f"Learned again from the kept images of {sum(e.has_image for e in examples)} of {len(examples)} examples."
+    )
+
+
+def predict(
+    state: State,
+    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Files, or folders of them.")],
+    as_json: AsJson = False,
+    threads: Threads = None,
+) -> None:
+    """Classify images. If one cannot be read, the others are answered, and the exit code is 2."""
+    from edge_cl.data.folders import files_under
+
+    paths = [
+        str(p) for x in images for p in (files_under(Path(x), []) if Path(x).is_dir() else [x])
+    ]
+    if not paths:
+        raise EdgeCLError(f"{', '.join(images)}: expected images, found no file.")
+    answers = []
+    with edge_cl.Learner.open(state, threads=threads) as learner:
+        for path in paths:
+            try:
+                answers.append((path, learner.predict(path)))
+            except ImageError as error:
+                log.error("Error: %s", error)
+    if as_json:
+        print_json(
+            [
+                {"path": path, "label": p.label, "confidence": p.confidence, "scores": p.scores}
+                for path, p in answers
+            ]
+        )
+    elif answers:
+        rows = [
+            (
+                path,
+                p.label or (f"unknown (nearest: {p.best})" if p.best else "unknown"),
+                f"{p.confidence:.0%}",
+            )
+            for path, p in answers
+        ]
+        print_table(("image", "label", "confidence"), rows, left=2)
+    if len(answers) < len(paths):
+        raise Exit(2)
+
+
+def evaluate(state: State, data: Data, as_json: AsJson = False, threads: Threads = None) -> None:
+    """Measure accuracy on DATA's test images, or on all of them if it has no test set."""
+    from edge_cl.data.datasets import load_dataset, report_skipped
+    from edge_cl.learner import evaluation
+
+    dataset = load_dataset(data)
+    with edge_cl.Learner.open(state, threads=threads) as learner:
+        result = evaluation.evaluate(learner.predict, dataset.to_evaluate())
+    result["skipped"] = dataset.skipped + result["skipped"]
+    report_skipped(result["skipped"])
+    if result["not_taught"]:
+        log.warning("Never taught, and so always wrong: %s", ", ".join(result["not_taught"][:20]))
+    if as_json:
+        return print_json(result)
+    print_table(
+        ("class", "accuracy"), [(name, f"{a:.1%}") for name, a in result["per_class"].items()]
+    )
+    print(
+        f"\nAccuracy {result['accuracy']:.1%} on {result['examples']} images; {result['unknown']:.1%} seem unknown."
+    )
+    return None
+
+
+def status(state: State, as_json: AsJson = False) -> None:
+    """Show the classes, the snapshots and what happened lately."""
+    with edge_cl.Learner.open(state) as learner:
+        found = learner.status()
+    if as_json:
+        return print_json(found)
+    print(
+        f"{found['network']} on {found['input']}, strategy {found['strategy']}, "
+        f"{len(found['classes'])} of {found['max_classes']} classes, "
+        f"{found['images_mb']:.1f} of {found['quota_mb']:g} MB of images\n"
+    )
+    print_table(("class", "examples"), list(found["classes"].items()))
+    print()
+    print_table(
+        ("snapshot", "time", "reason"), [list(s.values()) for s in found["snapshots"]], left=3
+    )
+    for event in found["events"]:
+        if event["kind"] in ("rolled back", "retired"):
+            print(f"{event['time']}: {event['kind']}: {event.get('label') or event['reason']}")
+    return None
+
+
+def export(
+    state: State,
+    out: Annotated[Path, Option(metavar="DIR", help="Where model.tflite and labels.txt go.")],
+    int8: Annotated[
+        bool, Option("--int8", help="Quantise, calibrating on stored examples.")
+    ] = False,
+) -> None:
+    """Write what was learned as a plain TFLite model."""
+    with edge_cl.Learner.open(state) as learner:
+        written = learner.export(out, int8=int8)
+    size = written.model.stat().st_size / 1e6
+    print(
+        f"Wrote {written.model} ({size:.1f} MB) and {written.labels} ({len(written.classes)} classes)."
+    )
+    if written.agreement is not None:
+        print(
+            f"int8 agrees with the float model on {written.agreement:.1%} of {written.compared} stored images."
+        )
+
+
+def rollback(
+    state: State,
+    to: Annotated[
+        int | None, Option(metavar="SNAPSHOT", help="By default the last with other weights.")
+    ] = None,
+) -> None:
+    """Go back to earlier weights, and keep every label."""
+    with edge_cl.Learner.open(state) as learner:
+        print(f"Restored the weights of snapshot {learner.rollback(to)}.")

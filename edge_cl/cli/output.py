@@ -1,0 +1,53 @@
+"""Results go to stdout; progress and logs go to stderr. No text is ever read as markup."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(titles: Sequence[str], rows: Sequence[Sequence[object]], left: int = 1) -> None:
+    """The first `left` columns are text, and the others numbers. No cell is ever cut short."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False, width=10_000)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, title in enumerate(titles):
+        table.add_column(title, justify="left" if position < left else "right")
+    for row in rows:
+        table.add_row(*map(str, row))
+    console.print(table)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """A function of a name, the amount done and the total. Each name gets its own bar."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    console, tasks = Console(stderr=True), {}
+    bars = progress.Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False)
+
+    def update(name: str, done: int, total: int) -> None:
+        if name not in tasks:
+            bars.start()
+            tasks[name] = bars.add_task(name)
+        bars.update(tasks[name], completed=done, total=total)
+
+    try:
+        yield update
+    finally:
+        if tasks:
+            bars.stop()

@@ -1,0 +1,1 @@
+"""The public `Learner`: a model, the loop and a STATE, joined."""

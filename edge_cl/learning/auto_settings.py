@@ -1,0 +1,20 @@
+"""The settings of `auto`. docs/auto.md explains them."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from edge_cl.config import Count, Momentum, Positive, Section, Share
+
+
+class AutoSettings(Section):
+    detect_drift: bool = True
+    retire: bool = True
+    false_alarm_every: Annotated[int, Field(ge=10, le=1_000_000_000)] = 1000
+    shrinkage: Positive = 0.5
+    max_rate: Positive = 0.1
+    step_limit: Positive = 0.5
+    momentum: Momentum = 0.5
+    offset: Share = 1.0
+    patience: Count = 10
+    max_steps: Count = 400

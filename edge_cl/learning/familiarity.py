@@ -1,0 +1,68 @@
+"""Whether an image is like anything that was taught: the cosine to the nearest remembered example."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+
+import numpy as np
+
+from edge_cl.learning.parts import Workspace, labels_of
+from edge_cl.records import Array
+
+_REJECTED = 0.05
+_MAX_PROBES = 500
+_MAX_RECOMPUTED = 512  # when deeper layers train, features must be computed anew each time
+_DUPLICATE = 0.002
+_DEFAULT_REACH = 0.1
+
+
+def _unit(features: Array) -> Array:
+    rows = features.astype(np.float32)
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12))
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """`reach` is the cosine distance from `exemplars` at which an image becomes unknown."""
+
+    exemplars: Sequence[Array]
+    reach: float
+
+    @classmethod
+    def fit(cls, features: Sequence[Array], labels: Array) -> "Familiarity":
+        """Each example is held out in turn, and the reach takes in 95% of them.
+
+        Near-duplicates are held out with it, or a burst of frames would make the reach tiny.
+        """
+        if not len(features):
+            return cls([], _DEFAULT_REACH)
+        rows = _unit(np.array(features))
+        distances = 1 - rows[:_MAX_PROBES] @ rows.T
+        kin = (labels[:_MAX_PROBES, None] == labels) & (distances > _DUPLICATE)
+        nearest = np.where(kin, distances, np.inf).min(1)
+        nearest = nearest[np.isfinite(nearest)]
+        reach = np.quantile(nearest, 1 - _REJECTED) if len(nearest) else _DEFAULT_REACH
+        return cls(features, float(reach))
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Familiarity":
+        classes = [workspace.memory.classes.get(slot, []) for slot in workspace.state.trained]
+        examples = [example for turn in zip_longest(*classes) for example in turn if example]
+        if workspace.model.spec.head_only:
+            return cls.fit([example.latent for example in examples], labels_of(examples))
+        examples = examples[:_MAX_RECOMPUTED]
+        features = _unit(workspace.infer(examples).features).astype(np.float16)
+        return cls.fit(list(features), labels_of(examples))
+
+    @cached_property
+    def _rows(self) -> Array:
+        return _unit(np.array(self.exemplars))
+
+    def __call__(self, features: Array) -> float:
+        """From 0 to 1, and a half at the reach. With no exemplars to compare with, 1."""
+        if not len(self.exemplars):
+            return 1.0
+        # einsum, because the threads of a BLAS call would spin on the interpreter's cores
+        distance = 1 - float(np.einsum("nf,f->n", self._rows, _unit(features)).max())
+        return 1 / (1 + (max(distance, 0.0) / self.reach) ** 8)

@@ -1,0 +1,75 @@
+"""What a learner costs: its model calls, its time and its memory."""
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge_cl.records import Array, Inference, Model, ModelSpec, Step, Weights
+
+
+@dataclass
+class Meter:
+    """A `Model` that counts what is asked of the one inside."""
+
+    inner: Model
+    sgd_steps: int = 0
+    trained_examples: int = 0
+    forward_examples: int = 0
+    model_seconds: float = 0.0
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.inner.spec
+
+    def embed(self, images: Array) -> Array:
+        return self.inner.embed(images)
+
+    def infer(self, latents: Array) -> Inference:
+        start = time.perf_counter()
+        inference = self.inner.infer(latents)
+        self.model_seconds += time.perf_counter() - start
+        self.forward_examples += len(latents)
+        return inference
+
+    def train(self, step: Step) -> float:
+        start = time.perf_counter()
+        loss = self.inner.train(step)
+        self.model_seconds += time.perf_counter() - start
+        self.sgd_steps += 1
+        self.trained_examples += len(step.labels)
+        return loss
+
+    def get_state(self) -> Weights:
+        return self.inner.get_state()
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        self.inner.set_state(state)
+
+
+@dataclass
+class Stopwatch:
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        cpu, wall = time.process_time(), time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - wall
+        self.cpu_seconds += time.process_time() - cpu
+
+
+def reset_peak_memory() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_memory_mb() -> float | None:
+    """The process's peak resident memory since the last reset. Only Linux tells."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
+            return int(found[1]) * 1024 / 1e6
+    return None

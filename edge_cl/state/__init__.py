@@ -1,0 +1,1 @@
+"""A STATE on disk: its bundle and one SQLite database."""
