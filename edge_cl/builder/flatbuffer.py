@@ -114,7 +114,8 @@ def write(
     """A model with these signatures. `initialiser` runs once, before the first of them does."""
     writer = _Writer()
     once = Op("CALL_ONCE", (), "CallOnceOptions", {"initSubgraphIndex": len(signatures)})
-    subgraphs, definitions = [], []
+    subgraphs: list[Any] = []
+    definitions = []
     for name, signature in signatures.items():
         subgraph = writer.subgraph(name, signature, [once] if initialiser else [])
         definitions.append(

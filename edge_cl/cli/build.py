@@ -56,7 +56,8 @@ def build(
         str,
         Argument(
             metavar="NETWORK|FILE.keras",
-            help="mlp, small-cnn, resnet32, resnet18, mobilenetv3-small, mobilenetv3-large, or your own model.",
+            help="mlp, small-cnn, resnet32, resnet18, mobilenetv3-small, mobilenetv3-large, "
+            "or your own model.",
         ),
     ],
     out: Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")],

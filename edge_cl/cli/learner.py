@@ -81,9 +81,8 @@ def relearn(
                 model, strategy=strategy, settings=values, progress=partial(update, "learning")
             )
         examples = [example for example in learner.examples() if not example.from_bundle]
-    print(
-        f"Learned again from the kept images of {sum(e.has_image for e in examples)} of {len(examples)} examples."
-    )
+    kept = sum(example.has_image for example in examples)
+    print(f"Learned again from the kept images of {kept} of {len(examples)} examples.")
 
 
 def predict(
@@ -146,7 +145,8 @@ def evaluate(state: State, data: Data, as_json: AsJson = False, threads: Threads
         ("class", "accuracy"), [(name, f"{a:.1%}") for name, a in result["per_class"].items()]
     )
     print(
-        f"\nAccuracy {result['accuracy']:.1%} on {result['examples']} images; {result['unknown']:.1%} seem unknown."
+        f"\nAccuracy {result['accuracy']:.1%} on {result['examples']} images; "
+        f"{result['unknown']:.1%} seem unknown."
     )
     return None
 
@@ -189,7 +189,8 @@ def export(
     )
     if written.agreement is not None:
         print(
-            f"int8 agrees with the float model on {written.agreement:.1%} of {written.compared} stored images."
+            f"int8 agrees with the float model on {written.agreement:.1%} "
+            f"of {written.compared} stored images."
         )
 
 

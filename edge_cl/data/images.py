@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edge_cl.errors import ImageError
 from edge_cl.records import Array
@@ -99,7 +99,7 @@ def load_image(source: ImageSource) -> Image.Image:
         image = source if isinstance(source, Image.Image) else _decode(source)
         _check_size(*image.size)
         return _flatten(ImageOps.exif_transpose(image) or image)
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise ImageError(f"{describe(source)}: expected one of {', '.join(_FORMATS)}.") from error
     except Exception as error:  # decoders raise many kinds
         reason = getattr(error, "strerror", None) or error

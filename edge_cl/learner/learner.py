@@ -265,8 +265,7 @@ class Learner:
     def rollback(self, snapshot: int | None = None) -> int:
         """Restore earlier weights, and return their snapshot's id. Every label is kept."""
         with self._editing() as worker:
-            restored = edits.roll_back(worker, snapshot)
-        return restored
+            return edits.roll_back(worker, snapshot)
 
     def relearn(
         self,

@@ -45,7 +45,8 @@ def saving(
     """Store a snapshot of the loop, in one transaction with whatever the block writes."""
     state = loop.workspace.model.get_state()
     velocities = {name: value for name, value in state.items() if name.startswith(VELOCITY)}
-    parts = knowledge.parts() | {"loop": checkpoint.save(loop) | {"velocities": velocities}}
+    parts = knowledge.parts()
+    parts["loop"] = checkpoint.save(loop) | {"velocities": velocities}
     with store.snapshots.saving(reason, last_example, parts, only_whole=edit):
         yield
 

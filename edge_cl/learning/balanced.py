@@ -71,7 +71,7 @@ class Balanced:
     def _offsets(self, workspace: Workspace, labels: Array, chances: Array, fresh: int) -> Array:
         """The logarithm of how often each class is expected in a step."""
         spec, classes = workspace.model.spec, workspace.memory.classes
-        expected = fresh * np.bincount(labels, chances, spec.max_classes)
+        expected: Array = fresh * np.bincount(labels, chances, spec.max_classes)
         replayed = min(spec.batch_size - fresh, sum(map(len, classes.values())))
         expected += max(replayed, 1) / len(workspace.state.trained)
         return np.asarray(workspace.mask() + self.settings.offset * np.log(expected), np.float32)

@@ -33,7 +33,7 @@ class Static:
     def update(self, scored: Scored, rng: np.random.Generator) -> None:
         for label in dict.fromkeys(scored.labels.tolist()):
             rows = np.flatnonzero(scored.labels == label)
-            examples = [scored.examples[row] for row in rows]
+            examples = [scored.examples[row] for row in rows.tolist()]
             admitted = 0
             while admitted < len(rows) and self._make_room(label, rng):
                 self.classes.setdefault(label, []).append(examples[admitted])

@@ -42,7 +42,7 @@ class Offline:
                     )
                     losses.append(workspace.model.train(step))
                     yield losses[-1]
-            falls += not (mean := np.mean(losses)) < 0.98 * best
+            falls += not (mean := float(np.mean(losses))) < 0.98 * best
             best = min(best, mean)
             if falls == 5:
                 return

@@ -56,7 +56,7 @@ def lower(node: Node, xs: Sequence[Tensor], context: Context) -> tuple[Tensor, G
         y = activate(z, node.activation)
 
     def gradients(dy: Tensor) -> list[tuple[str, Tensor]]:
-        found = []
+        found: list[tuple[str | None, Tensor]] = []
         if node.activation:
             dy = dy * ACTIVATIONS[node.activation].slope(z, y)
         if norm:
