@@ -1,0 +1,24 @@
+# Jetson Orin Nano, 4 or 8 GB, in its 15 W mode.
+format_version: 1
+systems:  # each with its runtime; `pack` takes the first unless told otherwise
+  jetpack-6: ai-edge-litert
+  jetpack-5: tflite-runtime
+  jetpack-7: ai-edge-litert
+backend: litert  # `tensorflow` trains on the GPU, with NVIDIA's TensorFlow installed
+threads: 6
+memory_budget_mb: 2500
+camera: csi
+thermal:
+  pause_c: 85
+  resume_c: 77
+  zone_types: [cpu-thermal, gpu-thermal, tj-thermal, CPU-therm, GPU-therm, tj-therm]
+speed:
+  train_gflops: 22
+  infer_gflops: 50
+  estimated: true
+  basis: >-
+    6 Cortex-A78AE cores at 1.5 GHz peak at 144 GFLOP/s;
+    training is taken to reach 15%, inference 35%
+power:  # estimates for the whole board without a camera, idle and with every core busy
+  idle_w: 5.0
+  busy_w: 9.0
