@@ -34,7 +34,8 @@ class Batch:
     """Examples that arrive together, with what some methods need to know about their task.
 
     `representative` is false for examples picked because the model was unsure or wrong:
-    their error rate says nothing about drift.
+    their error rate says nothing about drift. `validation` holds examples of a new task that
+    are set aside for watching it.
     """
 
     examples: Sequence[Example]
@@ -42,6 +43,7 @@ class Batch:
     task: int | None = None
     task_progress: float | None = None
     task_ends: bool = False
+    validation: Sequence[Example] = ()
 
 
 @dataclass(frozen=True)

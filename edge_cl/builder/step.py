@@ -51,13 +51,50 @@ def update(
     rate = minimum(
         inputs["learning_rate"], inputs["step_limit"] * (cross_entropy / (length + 1e-12))
     )
-    loss = cross_entropy + decay * 0.5 * sum(sum_of_squares(state[name]) for name in decayed)
+    loss = cross_entropy + _penalty(split, state, inputs, sum_of_squares)
     new = {}
     for name in split.trainable:
         gradient = gradients[name] + state[name] * decay if name in decayed else gradients[name]
         new[VELOCITY + name] = state[VELOCITY + name] * inputs["momentum"] + gradient * rate
         new[name] = state[name] - new[VELOCITY + name]
-    for name, (value, momentum) in statistics.items():
-        kept = minimum(1.0 - inputs["norm_rate"], momentum)
-        new[name] = value + (state[name] - value) * kept
-    return loss, new
+    return loss, new | _moved_statistics(state, statistics, inputs, minimum)
+
+
+def plain_update(
+    split: Split,
+    state: Mapping[str, Any],
+    changes: Mapping[str, Any],
+    statistics: Mapping[str, tuple[Any, float]],
+    cross_entropy: Any,
+    inputs: Mapping[str, Any],
+    sum_of_squares: Callable[[Any], Any],
+    minimum: Callable[[Any, Any], Any],
+) -> tuple[Any, dict[str, Any]]:
+    """`update` without momentum and limit, in a third of the passes over the weights.
+
+    `changes` are the gradients times the learning rate. Velocities stay as they are.
+    """
+    kept, decayed = 1.0 - inputs["learning_rate"] * inputs["weight_decay"], split.decayed
+    new = {n: (state[n] * kept if n in decayed else state[n]) - changes[n] for n in split.trainable}
+    loss = cross_entropy + _penalty(split, state, inputs, sum_of_squares)
+    return loss, new | _moved_statistics(state, statistics, inputs, minimum)
+
+
+def _penalty(
+    split: Split,
+    state: Mapping[str, Any],
+    inputs: Mapping[str, Any],
+    sum_of_squares: Callable[[Any], Any],
+) -> Any:
+    return inputs["weight_decay"] * 0.5 * sum(sum_of_squares(state[name]) for name in split.decayed)
+
+
+def _moved_statistics(
+    state: Mapping[str, Any],
+    statistics: Mapping[str, tuple[Any, float]],
+    inputs: Mapping[str, Any],
+    minimum: Callable[[Any, Any], Any],
+) -> dict[str, Any]:
+    momenta = {momentum for _, momentum in statistics.values()}
+    kept = {momentum: minimum(1.0 - inputs["norm_rate"], momentum) for momentum in momenta}
+    return {name: new + (state[name] - new) * kept[m] for name, (new, m) in statistics.items()}

@@ -46,7 +46,9 @@ def _sum_of_squares(x: Tensor) -> Tensor:
     return graph.unary("SQUARE", x.reshape(-1, x.shape[-1])).sum(0).sum(1).reshape(1)
 
 
-def _train(split: Split, variables: Mapping[str, Variable], batch_size: int) -> Signature:
+def _train(
+    split: Split, variables: Mapping[str, Variable], batch_size: int, plain: bool
+) -> Signature:
     inputs = {name: Tensor(shape) for name, shape in step.train_inputs(split, batch_size).items()}
     shares = inputs["weights"] / inputs["weights"].sum(0)
     noise = {name: inputs["noise"].narrow(1, *span) for name, span in split.noise_spans.items()}
@@ -58,9 +60,10 @@ def _train(split: Split, variables: Mapping[str, Variable], batch_size: int) -> 
     shifted = logits - graph.reduce("REDUCE_MAX", logits, [1])
     surprise = graph.unary("LOG", graph.unary("EXP", shifted).sum(1)) - shifted
     cross_entropy = ((surprise * inputs["targets"]).sum(1) * shares).sum(0).reshape(1)
-    gradients = backward({LOGITS: (graph.softmax(logits) - inputs["targets"]) * shares})
+    scale = shares * inputs["learning_rate"] if plain else shares
+    gradients = backward({LOGITS: (graph.softmax(logits) - inputs["targets"]) * scale})
 
-    loss, new = step.update(
+    loss, new = (step.plain_update if plain else step.update)(
         split,
         context.weights,
         gradients,
@@ -85,7 +88,8 @@ def trainable_model(split: Split, batch_size: int) -> bytes:
     signatures = {
         "infer": _infer(split, variables, batch_size),
         "infer_one": _infer(split, variables, 1),
-        "train": _train(split, variables, batch_size),
+        "train": _train(split, variables, batch_size, plain=False),
+        "train_plain": _train(split, variables, batch_size, plain=True),
         "get_state": Signature({"token": token}, {keys[n]: x for n, x in _read(variables).items()}),
         "set_state": Signature(
             {keys[name]: value for name, value in given.items()},

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_cl.builder import fixed, native, step
+from edge_cl.builder.cost import cost_of
 from edge_cl.builder.network import Network, Split
 from edge_cl.builder.trainable import trainable_model
 from edge_cl.model.bundle import MANIFEST_FILE, Bundle, checksum
@@ -58,6 +59,7 @@ def write_bundle(
         latent_size=sum(split.cut_sizes),
         noise_size=split.noise_size,
         head_only=not split.tail,
+        cost=cost_of(split, batch_size),
         classes=list(classes),
         numbered_outputs=numbered_outputs,
         state=[StateTensor(name=n, shape=shape) for n, shape in step.state_shapes(split).items()],

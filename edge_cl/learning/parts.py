@@ -69,6 +69,7 @@ class WorkspaceState:
     """`trained` counts, for each class that the model can predict, the examples trained on."""
 
     seen: int = 0
+    replayed: int = 0
     trained: dict[int, int] = field(default_factory=dict)
     postponed: list[Example] = field(default_factory=list)
 

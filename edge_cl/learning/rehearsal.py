@@ -38,6 +38,7 @@ class InTurn:
         classes = [examples for _, examples in sorted(workspace.memory.classes.items())]
         start = self.state.position
         self.state.position += min(count, sum(map(len, classes)))
+        workspace.state.replayed += self.state.position - start
         places = (divmod(position, len(classes)) for position in range(start, self.state.position))
         return [classes[which][turn % len(classes[which])] for turn, which in places]
 

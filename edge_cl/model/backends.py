@@ -107,7 +107,8 @@ class BundleModel:
             inputs["noise"] = np.random.default_rng(step.noise_seed).random(
                 (size, columns), np.float32
             )
-        return float(self._run("train", inputs)["loss"][0])
+        plain = self._backend == "litert" and not step.momentum and step.step_limit is None
+        return float(self._run("train_plain" if plain else "train", inputs)["loss"][0])
 
     def get_state(self) -> Weights:
         values = self._run("get_state", {"token": np.zeros(1, np.float32)})

@@ -52,6 +52,17 @@ class StateTensor(_Record):
     shape: tuple[int, ...]
 
 
+class Cost(_Record):
+    """Flops are per image, but those of `train` per step. Activations are one batch's."""
+
+    embed_flops: int
+    infer_flops: int
+    train_flops: int
+    frozen_bytes: int
+    state_bytes: int
+    activation_bytes: int
+
+
 class Manifest(_Record):
     format_version: int
     built_with: str
@@ -64,6 +75,7 @@ class Manifest(_Record):
     latent_size: PositiveInt
     noise_size: int
     head_only: bool
+    cost: Cost
     abilities: list[str] = []
     classes: list[str]
     numbered_outputs: int

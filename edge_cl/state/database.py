@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from edge_cl.state.schema import APPLICATION_ID, FORMAT_VERSION, MIGRATIONS
 
 DATABASE_FILE = "state.db"
 _LOCK_FILE = "writer.lock"
+_HINT_FILE = "writer.hint"  # a writer that stays, like the service, says here how to reach it
 
 
 def now() -> str:
@@ -123,8 +124,11 @@ class Database:
                 try:
                     lock.acquire(timeout=0.5)
                 except Timeout as error:
+                    advice = "Wait for it, or stop it."
+                    with suppress(OSError):
+                        advice = (self.folder / _HINT_FILE).read_text("utf-8", "replace").strip()
                     raise StateBusyError(
-                        f"Another process is writing to {self.folder}. Stop it first."
+                        f"Another process is writing to {self.folder}. {advice}"
                     ) from error
                 except OSError as error:
                     raise StorageError(

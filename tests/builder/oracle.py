@@ -54,11 +54,11 @@ def relative_error(found, expected):
 
 
 def our_step(bundle, images, labels, backend="litert"):
-    """With a rate of 1 and no momentum, the velocities after a step are its gradients."""
+    """With a rate of 1, the velocities after a first step are its gradients."""
     model = open_model(bundle, backend)
     latents = model.embed(images)
     logits = model.infer(latents).logits[:, :CLASSES]
-    loss = model.train(Step(latents, labels, OFFSETS, learning_rate=1.0))
+    loss = model.train(Step(latents, labels, OFFSETS, learning_rate=1.0, momentum=0.5))
     state = model.get_state()
     gradients = {n.removeprefix(VELOCITY): v for n, v in state.items() if n.startswith(VELOCITY)}
     return logits, loss, gradients, state

@@ -1,0 +1,32 @@
+"""What a network costs to run, counted from its shapes. Board estimates rest on it."""
+
+import math
+from collections.abc import Sequence
+
+from edge_cl.builder import step
+from edge_cl.builder.network import LINEAR_OPS, Node, Split
+from edge_cl.model.manifest import Cost
+from edge_cl.records import HEAD_KERNEL
+
+
+def _flops(split: Split, nodes: Sequence[Node]) -> int:
+    """Of one image's pass through the layers with kernels; the others add little."""
+    linear = (node for node in nodes if node.op in LINEAR_OPS)
+    return sum(
+        2 * split.network.weights[n.kernel or ""].size * math.prod(n.shape[:-1]) for n in linear
+    )
+
+
+def cost_of(split: Split, batch_size: int) -> Cost:
+    weights = split.network.weights
+    infer = _flops(split, split.tail) + 2 * weights[HEAD_KERNEL].size
+    return Cost(
+        embed_flops=_flops(split, split.frozen),
+        infer_flops=infer,
+        train_flops=3 * infer * batch_size,
+        frozen_bytes=sum(
+            weights[name].nbytes for node in split.frozen for name in node.weight_names
+        ),
+        state_bytes=4 * sum(map(math.prod, step.state_shapes(split).values())),
+        activation_bytes=4 * batch_size * sum(math.prod(node.shape) for node in split.tail),
+    )

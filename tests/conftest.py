@@ -1,0 +1,48 @@
+"""Fixtures for every test. Those outside `tests/builder` must pass without TensorFlow."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from edge_cl.model.bundle import STARTER
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.fixture(scope="session")
+def starter():
+    """`small-cnn` on 28x28x1, which knows the ten classes of Fashion-MNIST."""
+    return STARTER
+
+
+@pytest.fixture(scope="session")
+def head_bundle():
+    """Frozen random layers on 16x16x3, a head for 8 classes, and none known. It tells colours apart."""
+    return RELEASED / "bundle-1-head"
+
+
+@pytest.fixture(scope="session")
+def deep_bundle():
+    """A tiny network with BatchNorm and Dropout on 16x16x3, all trainable, with room for 8 classes."""
+    return RELEASED / "bundle-1-deep"
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """A function from a file name to its path among the real data, or a skip if it is not there."""
+    folder = Path(
+        os.environ.get("EDGE_CL_REFERENCE_DATA", Path(__file__).parents[2] / "shared/data")
+    )
+
+    def find(name):
+        if not (folder / name).exists():
+            pytest.skip(f"needs {name}; set EDGE_CL_REFERENCE_DATA to its folder")
+        return folder / name
+
+    return find
