@@ -192,7 +192,7 @@ def to_float(x: Tensor) -> Tensor:
 
 def batch_matmul(a: Tensor, b: Tensor, transpose_b: bool = False) -> Tensor:
     """(g, m, k) times (g, k, n): the one product that XNNPACK runs on two variable operands."""
-    shape = (a.shape[0], a.shape[1], b.shape[1 if transpose_b else 2])
+    shape = (max(a.shape[0], b.shape[0]), a.shape[1], b.shape[1 if transpose_b else 2])
     return apply("BATCH_MATMUL", [a, b], shape, "BatchMatMulOptions", adjY=transpose_b)
 
 

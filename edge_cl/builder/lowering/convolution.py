@@ -20,10 +20,13 @@ from edge_cl.builder.graph import (
 )
 from edge_cl.builder.lowering.context import Context, Lowered
 from edge_cl.builder.lowering.taps import Taps
+from edge_cl.builder.lowering.winograd import winograd
 from edge_cl.builder.network import Node, Window
 
 _THIN = 8  # under so many channels, copying them tap by tap is slower than multiplying
 _WIDE = 128  # from so many, copying all taps costs little beside the product
+_WINOGRAD_SIDE, _WINOGRAD_CHANNELS = 16, 32
+_WINOGRAD_PIXELS = 384  # in the batch: fewer do not repay transforming the kernel
 _SMALL_MAP = 64  # pixels up to which a depthwise kernel is best spread into a full matrix
 
 
@@ -51,14 +54,19 @@ def dense(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
 def conv(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
     x, kernel, window = xs[0], context.kernel(node), node.attrs["window"]
     plain = window.stride == window.dilation == (1, 1) and all(k % 2 and k > 1 for k in window.size)
-    if not plain or not _THIN <= x.shape[3] < _WIDE:
+    n, h, w, channels = x.shape
+    small_and_deep = max(h, w) <= _WINOGRAD_SIDE and min(kernel.shape[2:]) >= _WINOGRAD_CHANNELS
+    if plain and window.size == (3, 3) and small_and_deep and n * h * w >= _WINOGRAD_PIXELS:
+        y, backward = winograd(x, kernel)
+    elif plain and _THIN <= channels < _WIDE:
+        y, backward = _by_rows(x, kernel)
+    else:
         return _by_columns(x, kernel, window)
-    y, backward = _by_rows(x, kernel)
     if window.same:
         return y, backward
     top, left = (k // 2 for k in window.size)
     return (
-        y.crop((0, top, left, 0), (x.shape[0], *node.shape)),
+        y.crop((0, top, left, 0), (n, *node.shape)),
         lambda dy: backward(dy.pad((0, 0), (top, top), (left, left), (0, 0))),
     )
 

@@ -1,0 +1,87 @@
+"""3x3 convolutions by Winograd's minimal filtering (Lavin and Gray, 2016), all in BATCH_MATMUL.
+
+A tile of 4x4 outputs takes a quarter of the multiplications, and one of 2x2 takes 4/9. The
+transforms are products with constant banded matrices, which include the padding and the overlap
+of the tiles. They grow with the map's side, so this pays on small maps with many channels.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_cl.builder.graph import Tensor, batch_matmul, constant
+from edge_cl.builder.lowering.context import Lowered
+from edge_cl.builder.network import Shape
+from edge_cl.records import Array
+
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}  # these round less than the usual 2 and -2
+
+
+def _matrices(tile: int) -> tuple[Array, Array, Array]:
+    """Toom-Cook's transforms of the input, the kernel and the output, each with a row per point."""
+
+    def evaluation(terms: int) -> Array:
+        at_infinity = np.eye(terms)[-1:]
+        return np.concatenate([np.vander(_POINTS[tile], terms, increasing=True), at_infinity])
+
+    return np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile)
+
+
+def _times(matrix: Array, x: Tensor) -> Tensor:
+    return batch_matmul(constant(matrix[None]), x)
+
+
+@dataclass(frozen=True)
+class _Transform:
+    """Between images of `shape` and (points squared, tiles x images, channels)."""
+
+    matrix: Array
+    tile: int
+    padding: int
+    shape: Shape
+
+    def _band(self, length: int) -> Array:
+        """(points x tiles, length): `matrix` at each tile's place along one axis."""
+        tiles, (points, width) = math.ceil(length / self.tile), self.matrix.shape
+        band = np.zeros((points, tiles, tiles * self.tile + 2))
+        for i in range(tiles):
+            band[:, i, i * self.tile : i * self.tile + width] = self.matrix
+        return band[:, :, self.padding : self.padding + length].reshape(-1, length)
+
+    def forward(self, x: Tensor) -> Tensor:
+        (n, h, w, c), points = self.shape, len(self.matrix)
+        v = _times(self._band(h), x.reshape(n, -1, c).transpose(1, 0, 2).reshape(1, h, -1))
+        v = _times(self._band(w), v.reshape(-1, w, n * c))
+        v = v.reshape(points, math.ceil(h / self.tile), points, -1).transpose(0, 2, 1, 3)
+        return v.reshape(points**2, -1, c)
+
+    def transposed(self, v: Tensor) -> Tensor:
+        (n, h, w, c), points = self.shape, len(self.matrix)
+        rows = math.ceil(h / self.tile)
+        v = v.reshape(points, points, rows, -1).transpose(0, 2, 1, 3)
+        v = _times(self._band(w).T, v.reshape(points * rows, -1, n * c))
+        v = _times(self._band(h).T, v.reshape(1, points * rows, -1))
+        return v.reshape(-1, n, c).transpose(1, 0, 2).reshape(*self.shape)
+
+
+def winograd(x: Tensor, kernel: Tensor) -> Lowered:
+    """With "same" padding. Where the kernel outweighs the images, small tiles keep it small."""
+    (n, h, w, inputs), outputs = x.shape, kernel.shape[3]
+    tile = 4 if n * h * w >= 16 * max(inputs, outputs) else 2
+    of_input, of_kernel, of_output = _matrices(tile)
+    into = _Transform(of_input, tile, 1, x.shape)
+    out_of = _Transform(of_output, tile, 0, (n, h, w, outputs))
+    spread = np.kron(of_kernel, of_kernel)
+    u = _times(spread, kernel.reshape(1, 9, -1)).reshape(-1, inputs, outputs)
+    v = into.forward(x)
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        dm = out_of.forward(dy)
+        du = batch_matmul(v.transpose(0, 2, 1), dm).reshape(1, len(spread), -1)
+        return into.transposed(batch_matmul(dm, u, True)), _times(spread.T, du).reshape(
+            *kernel.shape
+        )
+
+    return out_of.transposed(batch_matmul(v, u)), gradients
