@@ -11,7 +11,7 @@ class AutoSettings(Section):
     detect_drift: bool = True
     retire: bool = True
     false_alarm_every: Annotated[int, Field(ge=10, le=1_000_000_000)] = 1000
-    shrinkage: Positive = 0.5
+    shrinkage: Positive = 0.25
     max_rate: Positive = 0.1
     step_limit: Positive = 0.5
     momentum: Momentum = 0.5

@@ -10,11 +10,10 @@ import numpy as np
 from edge_cl.learning.parts import Workspace, labels_of
 from edge_cl.records import Array
 
-_REJECTED = 0.05
 _MAX_PROBES = 500
 _MAX_RECOMPUTED = 512  # when deeper layers train, features must be computed anew each time
 _DUPLICATE = 0.002
-_DEFAULT_REACH = 0.1
+_DEFAULT_REACH = 0.07
 
 
 def _unit(features: Array) -> Array:
@@ -31,19 +30,25 @@ class Familiarity:
 
     @classmethod
     def fit(cls, features: Sequence[Array], labels: Array) -> "Familiarity":
-        """Each example is held out in turn, and the reach takes in 95% of them.
+        """Each example is held out in turn, and the reach takes in about 95% of them.
 
-        Near-duplicates are held out with it, or a burst of frames would make the reach tiny.
+        A burst of frames would make it tiny, so near-duplicates are held out together, and it is
+        never far below the distance between classes.
         """
         if not len(features):
             return cls([], _DEFAULT_REACH)
         rows = _unit(np.array(features))
         distances = 1 - rows[:_MAX_PROBES] @ rows.T
-        kin = (labels[:_MAX_PROBES, None] == labels) & (distances > _DUPLICATE)
-        nearest = np.where(kin, distances, np.inf).min(1)
-        nearest = nearest[np.isfinite(nearest)]
-        reach = np.quantile(nearest, 1 - _REJECTED) if len(nearest) else _DEFAULT_REACH
-        return cls(features, float(reach))
+        same = labels[:_MAX_PROBES, None] == labels
+        to_kin = np.where(same & (distances > _DUPLICATE), distances, np.inf).min(1)
+        if not len(to_kin := to_kin[np.isfinite(to_kin)]):
+            return cls(features, _DEFAULT_REACH)
+        # A few lone views must not open the door to everything, and few examples prove little.
+        reach = min(np.quantile(to_kin, 0.95), 1.35 * np.quantile(to_kin, 0.8)) * (
+            1 + 2 / len(to_kin)
+        )
+        to_others = np.median(np.where(same, np.inf, distances).min(1))
+        return cls(features, float(max(reach, min(0.3 * to_others, _DEFAULT_REACH))))
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Familiarity":

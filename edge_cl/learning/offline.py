@@ -16,7 +16,7 @@ class Offline:
 
     max_rounds: int
     learning_rate: float = 0.03
-    weight_decay: float = 2e-3
+    weight_decay: float = 3e-4
 
     def train(self, alarm: Alarm, workspace: Workspace) -> Training:
         known = {
