@@ -1,12 +1,17 @@
 """The `simulate` command."""
 
+import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from edge_cl.cli.options import DATA_HELP, BackendName, Threads
 from edge_cl.cli.output import print_table, progress_bars
+from edge_cl.errors import EdgeCLError
+
+if TYPE_CHECKING:
+    from edge_cl.simulate.simulation import Outcome
 
 
 def simulate(
@@ -20,8 +25,9 @@ def simulate(
     scenario: Annotated[
         str | None,
         Option(
-            help="cyclic (the default), class-incremental, shuffled, changing-light, label-swap, "
-            "late-labels, sparse-labels or wrong-labels."
+            help="cyclic (the default), class-incremental, task-sequential, task-noise, "
+            "gradual-transition, shuffled, changing-light, label-swap, late-labels, "
+            "sparse-labels or wrong-labels."
         ),
     ] = None,
     strategy: Annotated[
@@ -32,15 +38,32 @@ def simulate(
     evaluate_every: Annotated[
         int | None, Option(help="Batches between scorings of the test set.")
     ] = None,
+    board: Annotated[
+        str | None, Option(metavar="NAME", help="Play the stream on this board's virtual clock.")
+    ] = None,
+    rate: Annotated[
+        float | None, Option(help="Images a second that the board gets; by default 1.")
+    ] = None,
     backend: Annotated[BackendName | None, Option(help="What runs the training.")] = None,
     threads: Threads = None,
+    workers: Annotated[
+        int | None,
+        Option(
+            min=1, max=256, help="Local processes; by default one per core for a sweep or seeds."
+        ),
+    ] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+    ] = None,
     out: Annotated[
-        str | None, Option(metavar="DIR", help="By default a new folder under runs/.")
+        str | None,
+        Option(metavar="DIR", help="By default new, under runs/. Finished runs in it are reused."),
     ] = None,
 ) -> None:
     """Play a data set as a stream, and compare strategies on it."""
-    from edge_cl.simulate import comparison, simulation
+    from edge_cl.simulate import simulation
     from edge_cl.simulate.experiment import load_experiment
+    from edge_cl.simulate.workers import default_workers
 
     overrides = {
         "model": model,
@@ -50,13 +73,26 @@ def simulate(
         "seeds": seeds,
         "max_batches": max_batches,
         "evaluate_every": evaluate_every,
+        "board": board,
+        "rate": rate,
         "backend": backend and backend.value,
         "threads": threads,
         "out": out,
     }
+    loaded = load_experiment(experiment, overrides)
+    if rate is not None and not loaded.board:
+        raise EdgeCLError("--rate is the rate at which a board gets images. Add --board NAME.")
     with progress_bars() as update:
-        outcome = simulation.simulate(load_experiment(experiment, overrides), update)
-    titles = ["\n".join(column.title.split(" ", 1)) for column in comparison.COLUMNS]
-    print_table(["strategy", *titles], comparison.rows(outcome.results))
-    print(f"\nResults: {outcome.report or outcome.out / 'summary.json'}")
+        outcome = simulation.simulate(loaded, update, workers or default_workers(loaded), cluster)
+    print_outcome(outcome)
+
+
+def print_outcome(outcome: "Outcome") -> None:
+    from edge_cl.simulate import comparison
+
+    for table in comparison.tables(outcome.results):
+        titles = ["\n".join(column.title.split(" ", 1)) for column in table.columns]
+        print_table(["strategy", *titles], table.rows)
+        print(textwrap.fill(table.caption, 88), end="\n\n" if table.caption else "\n")
+    print(f"Results: {outcome.report or outcome.out / 'summary.json'}")
     print(f"Learners, to export or to teach further: {outcome.out / 'states'}")

@@ -1,21 +1,29 @@
 """An experiment, as its YAML file and the command line describe it."""
 
+import itertools
+import math
+import os
 import re
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from edge_cl.config import Count, Fraction, Section, Share, merged, read_yaml, validate
+from edge_cl.config import Count, Fraction, Positive, Section, Share, merged, read_yaml, validate
 from edge_cl.data.datasets import SAMPLE
 from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.learning import strategies
 from edge_cl.learning.settings import Settings
 
+_SEQUENTIAL: dict[str, Any] = {"classes_per_task": 1, "class_order": "random"}
 SCENARIOS: dict[str, dict[str, Any]] = {
     "cyclic": {"cycles": 3, "batches_per_visit": 100},
     "class-incremental": {},
+    "task-sequential": _SEQUENTIAL,
+    "task-noise": _SEQUENTIAL | {"task_noise": 0.2},
+    "gradual-transition": _SEQUENTIAL | {"transition": 0.2},
     "shuffled": {"classes_per_task": 1_000_000},
     "changing-light": {"classes_per_task": 1_000_000, "change": "light"},
     "label-swap": {"classes_per_task": 1_000_000, "change": "swap"},
@@ -25,7 +33,11 @@ SCENARIOS: dict[str, dict[str, Any]] = {
 }
 """Each scenario is a set of defaults for `StreamSettings`."""
 DEFAULT_STRATEGIES = ("no-rehearsal", "conr-1", "conr-10", strategies.DEFAULT)
-_PATH_KEYS = ("model", "data", "out")
+MAX_VARIANTS = 200
+_PATH_KEYS = ("model", "data", "board", "out")
+Swept = dict[str, Any]
+"""One value for each key of a sweep."""
+_Proportion = Annotated[float, Field(ge=0, lt=1)]
 
 
 def _listed(value: Any) -> Any:
@@ -63,6 +75,12 @@ class StreamSettings(Section):
     class_order: Literal["natural", "random"] = "natural"
     cycles: Annotated[int, Field(ge=1, le=1000)] = 1
     batches_per_visit: Count | None = None
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 1
+    train_fraction: Fraction = 1.0
+    examples_per_task: Count | None = None
+    validation_per_task: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    task_noise: _Proportion = 0.0
+    transition: _Proportion = 0.0
     change: Literal["none", "light", "swap"] = "none"
     swap: (
         Annotated[list[str], BeforeValidator(_listed), Field(min_length=2, max_length=2)] | None
@@ -78,6 +96,8 @@ class Contender(Section):
 
     name: Annotated[str, AfterValidator(_strategy)]
     label: Annotated[str, AfterValidator(_label)] | None = None
+    model: str | None = None
+    match_replays_of: str | None = None
     settings: Settings = Settings()
 
     @property
@@ -101,6 +121,42 @@ def _distinct(contenders: list[Contender]) -> list[Contender]:
     return contenders
 
 
+def _matchable(contenders: list[Contender]) -> list[Contender]:
+    free = [contender.title for contender in contenders if contender.match_replays_of is None]
+    for contender in contenders:
+        if (wanted := contender.match_replays_of) is not None and wanted not in free:
+            raise ValueError(
+                f"'match_replays_of' of {contender.title}: expected another of the strategies, which "
+                f"matches none itself, found '{wanted[:60]}'. {suggest(wanted, free)}"
+            )
+    return contenders
+
+
+def _flat(sweep: Any, prefix: str = "") -> Any:
+    """Nested sections are as good as dotted keys, and `1, 2` as `[1, 2]`."""
+    if not isinstance(sweep, Mapping):
+        return sweep
+    flat = {}
+    for key, values in sweep.items():
+        nested = isinstance(values, Mapping)
+        flat |= _flat(values, f"{prefix}{key}.") if nested else {prefix + key: _listed(values)}
+    return flat
+
+
+def _sweepable(sweep: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    for key, values in sweep.items():
+        if not re.fullmatch(r"stream\.\w+|settings(\.\w+){2,4}", key):
+            raise ValueError(
+                "expected keys like 'stream.epochs' and 'settings.sgd.learning_rate', "
+                f"found '{key[:60]}'."
+            )
+        if not values or not all(isinstance(value, str | int | float) for value in values):
+            raise ValueError(f"'{key}': expected a list of single values, found {values!s:.60}.")
+    if (count := math.prod(map(len, sweep.values()))) > MAX_VARIANTS:
+        raise ValueError(f"it has {count:,} combinations; the limit is {MAX_VARIANTS}.")
+    return sweep
+
+
 class Experiment(Section):
     model: str | None = None
     data: str = SAMPLE
@@ -110,16 +166,34 @@ class Experiment(Section):
         BeforeValidator(_contenders),
         Field(min_length=1, max_length=200),
         AfterValidator(_distinct),
+        AfterValidator(_matchable),
     ] = Field(default_factory=lambda: [Contender(name=name) for name in DEFAULT_STRATEGIES])
+    baseline: str | None = None
+    sweep: Annotated[dict[str, list[Any]], BeforeValidator(_flat), AfterValidator(_sweepable)] = (
+        Field(default_factory=dict)
+    )
     seeds: Annotated[int, Field(ge=1, le=1000)] = 1
     first_seed: Annotated[int, Field(ge=0, lt=1 << 32)] = 0
     max_batches: Count | None = None
     evaluate_every: Count | None = None
+    test_per_class: Count | None = None
+    board: str | None = None
+    rate: Positive = 1.0
     backend: Literal["litert", "tensorflow"] = "litert"
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
     out: str | None = None
     stream: StreamSettings = StreamSettings()
     settings: Settings = Settings()
+
+    @field_validator("baseline")
+    @classmethod
+    def _is_a_contender(cls, baseline: str | None, info: ValidationInfo) -> str | None:
+        titles = [contender.title for contender in info.data.get("strategy", ())]
+        if baseline is not None and titles and baseline not in titles:
+            raise ValueError(
+                f"'{baseline[:60]}' is not among the strategies. {suggest(baseline, titles)}"
+            )
+        return baseline
 
     def stream_settings(self) -> StreamSettings:
         return StreamSettings(
@@ -133,16 +207,64 @@ class Experiment(Section):
         )
         return merged(shared, own)
 
+    def variants(self, source: object = "The experiment") -> list[tuple[Swept, "Experiment"]]:
+        """Each combination of the swept values, with the experiment in which they hold."""
+        found: list[tuple[Swept, Experiment]] = []
+        base = self.model_dump(exclude_unset=True, exclude={"sweep"})
+        contenders = [contender.model_dump(exclude_unset=True) for contender in self.strategy]
+        for values in itertools.product(*self.sweep.values()):
+            changes: dict[str, Any] = {}
+            for key, value in zip(self.sweep, values, strict=True):
+                changes = merged(changes, _nested(key, value))
+            validate(Experiment, changes, f"{source}: 'sweep'")
+            swept = {"settings": changes.get("settings", {})}  # it wins over a contender's own
+            changes["strategy"] = [merged(contender, swept) for contender in contenders]
+            variant = validate(Experiment, merged(base, changes), source)
+            typed = {key: reduce(getattr, key.split("."), variant) for key in self.sweep}
+            if any(typed == earlier for earlier, _ in found):
+                raise EdgeCLError(f"{source}: 'sweep' gives {typed} twice. List each value once.")
+            found.append((typed, variant))
+        return found
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    first, dot, rest = key.partition(".")
+    return {first: _nested(rest, value) if dot else value}
+
+
+def _beside(file: Path, section: dict[str, Any]) -> None:
+    """Make the section's paths relative to the file. What is not found there may be a name."""
+    for key in _PATH_KEYS:
+        if isinstance(text := section.get(key), str):
+            path = file.parent / os.path.expanduser(text)  # noqa: PTH111 (pathlib raises on `~typo`)
+            section[key] = str(path) if key == "out" or path.exists() else text
+
+
+def _chosen(experiment: Experiment, names: Any) -> dict[str, Any]:
+    """`--strategy` picks the file's contender of that title, where there is one."""
+    own = {c.title: c.model_dump(exclude_unset=True) for c in experiment.strategy}
+    items = _listed(names)
+    return {
+        "strategy": [own.get(item, item) if isinstance(item, str) else item for item in items],
+        "baseline": experiment.baseline if experiment.baseline in items else None,
+    }
+
 
 def load_experiment(path: Path | None, overrides: Mapping[str, Any]) -> Experiment:
     """Paths in the file are relative to it. `overrides` that are not None win over the file."""
     values = read_yaml(path) if path else {}
     if "strategies" in values and "strategy" not in values:
         values["strategy"] = values.pop("strategies")
-    for key in _PATH_KEYS:
-        if path and isinstance(text := values.get(key), str):
-            beside = path.parent / Path(text).expanduser()
-            values[key] = str(beside) if key == "out" or beside.exists() else text
-    validate(Experiment, values, path)
+    if path:
+        listed = _listed(values.get("strategy"))
+        for section in [values, *(listed if isinstance(listed, list) else ())]:
+            if isinstance(section, dict):
+                _beside(path, section)
+    written = validate(Experiment, values, path)
+    written.variants(path)
     given = {key: value for key, value in overrides.items() if value is not None}
+    if "strategy" in given:
+        given = _chosen(written, given["strategy"]) | {
+            key: value for key, value in given.items() if key != "strategy"
+        }
     return validate(Experiment, values | given, "The command line")

@@ -1,13 +1,13 @@
 """Scoring the test set, and the figures that sum a run up."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from edge_cl.learning.parts import Workspace
-from edge_cl.records import Array, Model
+from edge_cl.records import MASKED, Array, Model
 from edge_cl.simulate.streams import Moment, Stream
 from edge_cl.simulate.world import World
 
@@ -28,6 +28,46 @@ class StepRecord:
     cpu_seconds: float = 0.0
     accuracy: float | None = None
     current_task_accuracy: float | None = None
+    replayed_examples: int = 0
+    queued_labels: int | None = None
+
+
+@dataclass(frozen=True)
+class TaskRecord:
+    """A row of `tasks.csv`. `logit` and `confidence` are the true class's, averaged over the task."""
+
+    step: int
+    task: int
+    accuracy: float
+    logit: float | None
+    confidence: float | None
+
+
+@dataclass(frozen=True)
+class InService:
+    """What answers now: a model, the classes that it knows, and the trainings that it has had."""
+
+    model: Model
+    classes: Sequence[int]
+    trainings: int
+
+    def logits(self, latents: Sequence[Array]) -> Array:
+        """Unknown classes are `MASKED`."""
+        logits = np.full((len(latents), self.model.spec.max_classes), MASKED, np.float32)
+        for start in range(0, len(latents) if self.classes else 0, _CHUNK):
+            inferred = self.model.infer(np.array(latents[start : start + _CHUNK])).logits
+            logits[start : start + _CHUNK, self.classes] = inferred[:, self.classes]
+        return logits
+
+
+def top(logits: Array) -> Array:
+    """Each row's best class, or -1 where none is known."""
+    return np.where(logits.max(1) > MASKED, logits.argmax(1), -1)
+
+
+def _finite_mean(values: Array) -> float | None:
+    mean = float(values.mean()) if len(values) else math.nan
+    return mean if math.isfinite(mean) else None
 
 
 @dataclass
@@ -36,48 +76,77 @@ class Examiner:
 
     world: World
     stream: Stream
-    model: Model
-    task_accuracies: dict[int, list[float]] = field(default_factory=dict)
-    _met: set[int] = field(default_factory=set)
+    per_class: int | None = None
+    records: list[TaskRecord] = field(default_factory=list)
+    _begun: set[int] = field(default_factory=set)
     _last: tuple[Any, Array] | None = None
 
     def meet(self, moment: Moment) -> None:
-        if moment.task not in self.task_accuracies:
-            self.task_accuracies[moment.task] = []
-            self._met.update(self.stream.tasks[moment.task].tolist(), range(len(self.world.known)))
+        self._begun.add(moment.task)
 
-    def predict(self, latents: Sequence[Array], workspace: Workspace) -> Array:
-        if not workspace.state.trained or not len(latents):
-            return np.full(len(latents), -1)
-        chunks = (np.array(latents[i : i + _CHUNK]) for i in range(0, len(latents), _CHUNK))
+    def _rows(self) -> Array:
+        labels = self.world.data.test.labels
+        met = {label for task in self._begun for label in self.stream.tasks[task].tolist()}
+        met.update(range(len(self.world.known)))
         return np.concatenate(
-            [(self.model.infer(x).logits + workspace.mask()).argmax(1) for x in chunks]
+            [np.flatnonzero(labels == label)[: self.per_class] for label in sorted(met)]
         )
 
-    def examine(
-        self, moment: Moment, workspace: Workspace, trainings: int
-    ) -> tuple[float | None, float | None]:
+    def examine(self, step: int, service: InService) -> tuple[float | None, float | None]:
         """Accuracy on all those classes, and on the current task's."""
-        test = self.world.data.test
-        rows = np.flatnonzero(np.isin(test.labels, list(self._met)))
-        if self._last is None or self._last[0] != (trainings, moment.light, len(rows)):
-            predicted = self.predict(self.world.latents(test, rows, moment.light), workspace)
-            self._last = (trainings, moment.light, len(rows)), predicted
-        right, by_task = self._last[1] == moment.meaning[test.labels[rows]], {}
-        for task, history in self.task_accuracies.items():
+        moment, test, rows = self.stream.moments[step], self.world.data.test, self._rows()
+        conditions = service.trainings, moment.light, len(rows)
+        if self._last is None or self._last[0] != conditions:
+            self._last = conditions, service.logits(self.world.latents(test, rows, moment.light))
+        logits, true = self._last[1], moment.meaning[test.labels[rows]]
+        right, own_logits = top(logits) == true, logits[np.arange(len(rows)), true]
+        with np.errstate(all="ignore"):  # a diverged model's logits are not finite
+            confidences = np.exp(own_logits - np.logaddexp.reduce(logits, 1))
+        known, current = own_logits > MASKED, None
+        for task in sorted(self._begun):
             if (own := np.isin(test.labels[rows], self.stream.tasks[task])).any():
-                by_task[task] = float(right[own].mean())
-                history.append(by_task[task])
-        return float(right.mean()) if len(rows) else None, by_task.get(moment.task)
+                means = (_finite_mean(values[own & known]) for values in (own_logits, confidences))
+                self.records.append(TaskRecord(step, task, float(right[own].mean()), *means))
+                current = self.records[-1].accuracy if task == moment.task else current
+        return _finite_mean(right), current
 
-    def forgetting(self, last_task: int) -> float:
-        """How far each other task ends below its best, on average (Chaudhry et al., 2018)."""
-        drops = [
-            max(h) - h[-1] for task, h in self.task_accuracies.items() if h and task != last_task
-        ]
-        return float(np.mean(drops)) if drops else 0.0
+
+def task_accuracies(records: Sequence[TaskRecord], tasks: int) -> list[float | None]:
+    """Each task's latest."""
+    latest = {record.task: record.accuracy for record in records}
+    return [latest.get(task) for task in range(tasks)]
+
+
+def forgetting(records: Sequence[TaskRecord], last_task: int) -> float:
+    """How far each other task ends below its best, on average (Chaudhry et al., 2018)."""
+    histories: dict[int, list[float]] = {}
+    for record in records:
+        histories.setdefault(record.task, []).append(record.accuracy)
+    return mean_of([max(h) - h[-1] for task, h in histories.items() if task != last_task]) or 0.0
+
+
+def accuracy_per_replay(run: dict[str, Any], baseline: dict[str, Any]) -> float | None:
+    """The tasks' gains over the baseline, summed, per replayed example.
+
+    The TSR paper's Equation 3 divides task by task, so that one task without a replay outweighs
+    all the others a thousandfold. This pools the tasks first.
+    """
+    pairs = zip(run["task_accuracies"], baseline["task_accuracies"], strict=True)
+    gain = sum(own - other for own, other in pairs if own is not None and other is not None)
+    return gain / run["replayed_examples"] if run["replayed_examples"] else None
 
 
 def mean_of(values: Sequence[float | None]) -> float | None:
     present = [value for value in values if value is not None]
     return float(np.mean(present)) if present else None
+
+
+def half_interval(values: Sequence[float]) -> float | None:
+    """Half the width of Student's 95% confidence interval of the mean."""
+    if (freedom := len(values) - 1) < 1:
+        return None
+    # With t = sqrt(freedom) tan(angle), the density is a power of the cosine. Boards have no scipy.
+    edges = np.linspace(0, math.pi / 2, 4001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    t = math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+    return t * float(np.std(values, ddof=1)) / math.sqrt(len(values))

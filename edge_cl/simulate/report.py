@@ -136,8 +136,8 @@ def render(experiment: Experiment, results: Sequence[Result]) -> str:
             data=Path(experiment.data).name,
             model=Path(experiment.model).name if experiment.model else "the starter bundle",
             batches=len(results[0].steps),
-            columns=comparison.COLUMNS,
-            rows=comparison.rows(results),
+            columns=comparison.tables(results)[0].columns,
+            rows=comparison.tables(results)[0].rows,
             plots=plots,
         )
     )

@@ -1,35 +1,30 @@
 """`edge-cl simulate`: every run of an experiment, and the files that record them."""
 
-import csv
-import io
 import itertools
-import json
 import logging
-import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from edge_cl.data.datasets import load_dataset, report_skipped
+from filelock import FileLock, Timeout
+
 from edge_cl.errors import EdgeCLError, require
 from edge_cl.files import write_file
-from edge_cl.learning.settings import Settings
-from edge_cl.learning.strategies import make_strategy
-from edge_cl.model.backends import open_model
-from edge_cl.model.bundle import STARTER, Bundle
-from edge_cl.model.litert import runtime_name
+from edge_cl.simulate import tables
+from edge_cl.simulate.cluster import connected
 from edge_cl.simulate.experiment import Experiment
-from edge_cl.simulate.metrics import StepRecord
-from edge_cl.simulate.run import SIMULATED, Result, Run
-from edge_cl.simulate.streams import make_stream
-from edge_cl.simulate.world import World
-from edge_cl.state.store import Store
+from edge_cl.simulate.lab import Lab, Progress, no_progress
+from edge_cl.simulate.metrics import accuracy_per_replay
+from edge_cl.simulate.plan import Job, plan
+from edge_cl.simulate.records import Records, check_replaceable
+from edge_cl.simulate.run import Result
+from edge_cl.simulate.workers import Runner, in_processes
 
 log = logging.getLogger(__name__)
 
-SUMMARY_VERSION = 1
-Progress = Callable[[str, int, int], None]
-"""Told the name of a run, the batches done and their total."""
+_MAX_BARS = 16
 
 
 @dataclass(frozen=True)
@@ -43,50 +38,69 @@ def _default_out() -> Path:
     return next(path for n in itertools.count(1) if not (path := Path("runs", str(n))).exists())
 
 
-def _check_replaceable(folder: Path) -> None:
-    """An earlier simulation's STATE may go, but not once somebody has taught it more."""
-    if not folder.exists():
-        return
-    store = Store(folder)
+@contextmanager
+def _claimed(out: Path) -> Iterator[None]:
+    out.mkdir(parents=True, exist_ok=True)
     try:
-        store.database.claim()
-        newest = store.snapshots.all()[:1]
-        if (
-            not newest
-            or newest[0].reason != SIMULATED
-            or store.examples.after(newest[0].last_example, 1)
-        ):
-            raise EdgeCLError(
-                f"{folder} has learned more since it was simulated. Choose another --out."
-            )
-    finally:
-        store.close()
+        lock = FileLock(out / ".lock").acquire(blocking=False)
+    except Timeout as error:
+        raise EdgeCLError(
+            f"Another simulation is writing to {out}. Choose another --out."
+        ) from error
+    with lock:
+        yield
 
 
-def _write_tables(experiment: Experiment, results: Sequence[Result], out: Path) -> None:
-    summary = {
-        "format_version": SUMMARY_VERSION,
-        "experiment": experiment.model_dump(exclude_unset=True),
-        "runtime": runtime_name() if experiment.backend == "litert" else "tensorflow",
-        "runs": [result.summary for result in results],
-    }
-    write_file(out / "summary.json", json.dumps(summary, indent=2).encode())
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, ["strategy", "seed", *(field.name for field in fields(StepRecord))]
-    )
-    writer.writeheader()
-    for result in results:
-        run = {key: result.summary[key] for key in ("strategy", "seed")}
-        writer.writerows(run | asdict(record) for record in result.steps)
-    write_file(out / "steps.csv", text.getvalue().encode())
+@contextmanager
+def _runner(lab: Lab, workers: int, cluster: str | None, progress: Progress) -> Iterator[Runner]:
+    if cluster:
+        with connected(cluster, lab) as run:
+            yield run
+    elif workers > 1:
+        yield partial(in_processes, lab, workers)
+    else:
+        yield lambda jobs: (lab.run(job, progress) for job in jobs)
+
+
+def _finish(
+    jobs: Sequence[Job], records: Records, run: Runner, done: dict[str, Result]
+) -> Iterator[None]:
+    """Fills `done`, and pauses as it grows. Runs that match another's replays go second."""
+    for second in (False, True):
+        wave = {job.name: job for job in jobs if bool(job.contender.match_replays_of) == second}
+        for name, job in wave.items():
+            if title := job.contender.match_replays_of:
+                wave[name] = job.matching(done[job.name_of(title)].summary)
+        if found := {name: kept for name, job in wave.items() if (kept := records.find(job))}:
+            log.info("Using %d finished runs from %s.", len(found), records.out)
+            done |= found
+        yield
+        with closing(run([job for name, job in wave.items() if name not in done])) as outcomes:
+            for finished in outcomes:
+                job = wave[finished.job.name]
+                records.add(job, finished)
+                done[job.name] = finished.result
+                if finished.result.summary["diverged"]:
+                    log.warning("%s diverged. Lower its learning rate.", job.title)
+                yield
+
+
+def _results(jobs: Sequence[Job], done: Mapping[str, Result], records: Records) -> list[Result]:
+    """The finished runs in the plan's order, with what only the whole experiment knows of them."""
+    results = []
+    for job in (job for job in jobs if job.name in done):
+        summary = done[job.name].summary | ({"sweep": job.swept} if job.swept else {})
+        if job.experiment.baseline and (other := done.get(job.name_of(job.experiment.baseline))):
+            summary["accuracy_per_replay"] = accuracy_per_replay(summary, other.summary)
+        summary["state"] = str(records.state(job).resolve())
+        results.append(replace(done[job.name], summary=summary))
+    return results
 
 
 def _write_report(experiment: Experiment, results: Sequence[Result], path: Path) -> Path | None:
     try:
         report = require("edge_cl.simulate.report", "report")
     except EdgeCLError as error:
-        path.unlink(missing_ok=True)  # it would show an earlier experiment
         log.info("No report.html. %s", error)
         return None
     write_file(path, report.render(experiment, results).encode())
@@ -94,39 +108,35 @@ def _write_report(experiment: Experiment, results: Sequence[Result], path: Path)
 
 
 def simulate(
-    experiment: Experiment, progress: Progress = lambda name, done, total: None
+    experiment: Experiment,
+    progress: Progress = no_progress,
+    workers: int = 1,
+    cluster: str | None = None,
 ) -> Outcome:
-    """The tables are rewritten after each run, so an interruption keeps the finished ones."""
+    """Runs that have finished in the same output folder before are not repeated."""
+    jobs = plan(experiment)
+    lab = Lab.load(jobs)
     out = Path(experiment.out).expanduser() if experiment.out else _default_out()
-    bundle = Bundle.open(Path(experiment.model).expanduser() if experiment.model else STARTER)
-    seeds = range(experiment.first_seed, experiment.first_seed + experiment.seeds)
-    folders = {
-        (c.title, s): out / "states" / f"{c.title}-seed{s}"
-        for c in experiment.strategy
-        for s in seeds
-    }
-    for folder in folders.values():
-        _check_replaceable(folder)
-    for contender in experiment.strategy:
-        make_strategy(contender.name, Settings(**experiment.settings_of(contender)), bundle.spec)
-    world = World(
-        open_model(bundle, experiment.backend, experiment.threads), load_dataset(experiment.data)
-    )
-    report_skipped(world.data.skipped)
-    out.mkdir(parents=True, exist_ok=True)
-    results = []
-    for seed in seeds:
-        data, settings = world.data, experiment.stream_settings()
-        stream = make_stream(data.train.labels, data.names, settings, seed, experiment.max_batches)
-        for contender in experiment.strategy:
-            run = Run(experiment, contender, seed, world, stream)
-            name = contender.title + (f", seed {seed}" if len(seeds) > 1 else "")
-            for done, _ in enumerate(run.play(), 1):
-                progress(name, done, len(stream.moments))
-            results.append(run.result())
-            folder = folders[contender.title, seed]
-            shutil.rmtree(folder, ignore_errors=True)
-            run.leave_state(folder)
-            results[-1].summary["state"] = str(folder.resolve())
-            _write_tables(experiment, results, out)
-    return Outcome(results, out, _write_report(experiment, results, out / "report.html"))
+    records, done = Records(out, lab), dict[str, Result]()
+    one_bar = bool(cluster) or workers > 1 or len(jobs) > _MAX_BARS
+    with _runner(lab, workers, cluster, no_progress if one_bar else progress) as run, _claimed(out):
+        for job in jobs:
+            check_replaceable(records.state(job))
+        try:
+            for _ in _finish(jobs, records, run, done):
+                if one_bar:
+                    progress("runs", len(done), len(jobs))
+                if done:
+                    (out / "report.html").unlink(missing_ok=True)  # it shows other results
+                    tables.write_summary(experiment, _results(jobs, done, records), out)
+        finally:
+            if results := _results(jobs, done, records):
+                tables.write_curves(experiment, results, out)
+            if 0 < len(done) < len(jobs):
+                log.info(
+                    "%d of %d runs are kept. To go on, repeat with --out %s",
+                    len(done),
+                    len(jobs),
+                    out,
+                )
+        return Outcome(results, out, _write_report(experiment, results, out / "report.html"))

@@ -1,7 +1,9 @@
 """Turn a data set into a stream: which images come when, under what conditions, with what labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
@@ -9,7 +11,10 @@ from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.names import class_name
 from edge_cl.records import Array
 from edge_cl.simulate.experiment import StreamSettings
+from edge_cl.simulate.tasks import Task, make_tasks
 
+MAX_BATCHES = 200_000
+_NONE = np.zeros(0, np.int64)
 LIGHTS = ((1.0, 1.0, 1.0), (0.65, 0.5, 0.35), (0.15, 0.18, 0.3), (1.7, 1.7, 1.5))
 """Gains of red, green and blue: day, a warm lamp, dusk and glare."""
 
@@ -18,7 +23,8 @@ LIGHTS = ((1.0, 1.0, 1.0), (0.65, 0.5, 0.35), (0.15, 0.18, 0.3), (1.7, 1.7, 1.5)
 class Moment:
     """One batch. `given` holds the labels that the learner will get, and -1 where it gets none.
 
-    `meaning` maps each class of the data set to its true label at this moment.
+    `meaning` maps each class of the data set to its true label at this moment. `rows` and
+    `validation` index the training set.
     """
 
     rows: Array
@@ -28,10 +34,7 @@ class Moment:
     meaning: Array
     given: Array
     light: int = 0
-
-    @property
-    def condition(self) -> tuple[int, bytes]:
-        return self.light, self.meaning.tobytes()
+    validation: Array = field(default_factory=lambda: _NONE)
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,52 @@ def lit(images: Array, light: int) -> Array:
 
 def _swapped(settings: StreamSettings, names: Sequence[str], classes: Array) -> Array:
     wanted = [class_name(name) for name in settings.swap or ()]
-    for name in set(wanted) - set(names):
+    for name in sorted(set(wanted) - set(names)):
         raise EdgeCLError(f"'stream.swap': the data has no class '{name}'. {suggest(name, names)}")
     pair = [names.index(name) for name in wanted] or list(classes[:2])
     meaning = np.arange(len(names))
     meaning[pair] = pair[::-1]
     return meaning
+
+
+def _moments(
+    tasks: Sequence[Task], settings: StreamSettings, labels: Array, rng: np.random.Generator
+) -> Iterator[Moment]:
+    size = settings.batch_size
+    for number, task in list(enumerate(tasks)) * settings.cycles:
+        batches = [
+            rows[start : start + size]
+            for rows in task.visit(settings, rng)
+            for start in range(0, len(rows), size)
+        ]
+        for done, rows in enumerate(batches):
+            yield Moment(
+                rows, number, done / len(batches), done + 1 == len(batches), _NONE, labels[rows]
+            )
+
+
+def _check_length(tasks: Sequence[Task], settings: StreamSettings, max_batches: int | None) -> None:
+    per_pass = sum(math.ceil(task.visit_length(settings) / settings.batch_size) for task in tasks)
+    count = min(per_pass * settings.epochs * settings.cycles, max_batches or math.inf)
+    if count > MAX_BATCHES:
+        raise EdgeCLError(
+            f"This stream has {count:,} batches; the limit is {MAX_BATCHES:,}. "
+            "Lower 'stream.epochs' or 'stream.cycles', or set 'max_batches'."
+        )
+
+
+def _annotated(
+    true: Array, classes: Array, settings: StreamSettings, rng: np.random.Generator
+) -> Array:
+    """The labels that the operator gives: some wrong, and -1 for those left out."""
+    given = true
+    if settings.label_noise and len(classes) > 1:
+        others = np.searchsorted(classes, true) + rng.integers(1, len(classes), len(true))
+        wrong = rng.random(len(true)) < settings.label_noise
+        given = np.where(wrong, classes[others % len(classes)], true)
+    if settings.label_fraction < 1:
+        given = np.where(rng.random(len(true)) < settings.label_fraction, given, -1)
+    return given
 
 
 def make_stream(
@@ -67,37 +110,27 @@ def make_stream(
     settings: StreamSettings,
     seed: int,
     max_batches: int | None = None,
+    natural: Sequence[int] | None = None,
 ) -> Stream:
-    """A visit draws from its task without replacement, so it is never longer than the task."""
-    rng, classes, size = np.random.default_rng(seed), np.unique(labels), settings.batch_size
-    order = rng.permutation(classes) if settings.class_order == "random" else classes
-    tasks = [
-        order[i : i + settings.classes_per_task]
-        for i in range(0, len(order), settings.classes_per_task)
-    ]
-    pools = [np.flatnonzero(np.isin(labels, task)) for task in tasks]
-    same, moments = np.arange(len(names)), []
-    for task in list(range(len(tasks))) * settings.cycles:
-        rows = rng.permutation(pools[task])[: size * (settings.batches_per_visit or len(labels))]
-        moments += [
-            Moment(batch, task, start / len(rows), start + size >= len(rows), same, labels[batch])
-            for start in range(0, len(rows), size)
-            for batch in [rows[start : start + size]]
-        ]
-        if max_batches and len(moments) >= max_batches:
-            break
-    moments = moments[:max_batches]
-    swapped = _swapped(settings, names, classes) if settings.change == "swap" else same
+    """`natural` is the classes' natural order, where that is not the order of their numbers."""
+    rng, classes = np.random.default_rng(seed), np.unique(labels)
+    listed = classes if natural is None else np.array(natural)[np.isin(natural, classes)]
+    order = rng.permutation(listed) if settings.class_order == "random" else listed
+    tasks = make_tasks(labels, order, settings, rng)
+    _check_length(tasks, settings, max_batches)
+    moments = list(islice(_moments(tasks, settings, labels, rng), max_batches))
+    same = np.arange(len(names))
+    swapped = _swapped(settings, names, listed) if settings.change == "swap" else same
+    unsent = {number: task.validation for number, task in enumerate(tasks)}
     for step, moment in enumerate(moments):
         meaning = swapped if step >= settings.swap_at * len(moments) else same
-        given = meaning[labels[moment.rows]]
-        if settings.label_noise and len(classes) > 1:
-            others = np.searchsorted(classes, given) + rng.integers(1, len(classes), len(given))
-            given = np.where(
-                rng.random(len(given)) < settings.label_noise, classes[others % len(classes)], given
-            )
-        if settings.label_fraction < 1:
-            given = np.where(rng.random(len(given)) < settings.label_fraction, given, -1)
-        light = step * len(LIGHTS) // len(moments) if settings.change == "light" else 0
-        moments[step] = replace(moment, meaning=meaning, given=given, light=light)
-    return Stream(moments, tasks, settings.label_delay)
+        given = _annotated(meaning[moment.given], classes, settings, rng)
+        moments[step] = replace(
+            moment,
+            meaning=meaning,
+            given=given,
+            light=step * len(LIGHTS) // len(moments) if settings.change == "light" else 0,
+            # The loop skips a batch without labels, so such a one cannot carry them.
+            validation=unsent.pop(moment.task, _NONE) if given.max() >= 0 else _NONE,
+        )
+    return Stream(moments, [task.classes for task in tasks], settings.label_delay)

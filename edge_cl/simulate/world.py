@@ -9,7 +9,8 @@ from edge_cl.data.datasets import Dataset, Part
 from edge_cl.errors import EdgeCLError
 from edge_cl.model.backends import BundleModel
 from edge_cl.records import Array
-from edge_cl.simulate.streams import lit
+from edge_cl.simulate.experiment import Experiment
+from edge_cl.simulate.streams import Stream, lit, make_stream
 
 _CHUNK = 256
 
@@ -25,6 +26,7 @@ class World:
             numbered if set(data.names) <= set(numbered) else manifest.classes
         )
         self.data = data.decoded(manifest.input_shape).with_test_set().with_names_first(self.known)
+        self.natural = [self.data.names.index(name) for name in data.names]
         if not len(self.data.train):
             raise EdgeCLError(f"{data.source} has only a test set, so there is nothing to stream.")
         if len(self.data.names) > manifest.max_classes:
@@ -37,6 +39,11 @@ class World:
         self._embedded, self._cpu_seconds, self._seconds = 0, 0.0, 0.0
         images, self.exemplar_labels = self.bundle.exemplars()
         self.exemplar_images, self.exemplar_latents = images, model.embed(images)
+
+    def stream(self, experiment: Experiment, seed: int) -> Stream:
+        labels, names = self.data.train.labels, self.data.names
+        settings, limit = experiment.stream_settings(), experiment.max_batches
+        return make_stream(labels, names, settings, seed, limit, self.natural)
 
     def pixels(self, part: Part, rows: Array, light: int) -> Array:
         return lit(part.take(rows).pixels(self.bundle.manifest.input_shape), light)

@@ -1,0 +1,93 @@
+"""Runs on a Dask cluster. Its workers need edge-cl, and no folder in common with the client."""
+
+import tempfile
+import threading
+import uuid
+import warnings
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from edge_cl.boards import Board
+from edge_cl.data.datasets import Dataset
+from edge_cl.errors import EdgeCLError, require
+from edge_cl.model.bundle import Bundle
+from edge_cl.simulate.lab import Files, Finished, Lab, read_files, write_files
+from edge_cl.simulate.plan import Job
+from edge_cl.simulate.records import code_digest
+from edge_cl.simulate.workers import Runner, among_others
+
+_CONNECT_S = 10
+_one_at_a_time = threading.Lock()
+"""A run's CPU time and peak memory are its process's, so a worker's threads take turns."""
+_unpacked: dict[str, tuple[Lab, "tempfile.TemporaryDirectory[str]"]] = {}
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A `Lab` with its bundles' files inside."""
+
+    id: str
+    code: str
+    bundles: Mapping[str | None, Files]
+    data: Mapping[str | None, Dataset]
+    board: Board | None
+
+    def deliver(self) -> "Parcel":
+        """As a task, not scattered data, so that the scheduler can replace a lost worker's copy."""
+        return self
+
+    def unpack(self) -> Lab:
+        if self.code != code_digest():
+            raise EdgeCLError(
+                "A worker of the cluster has another version of edge-cl. Install this one there."
+            )
+        if self.id not in _unpacked:
+            for _, scratch in _unpacked.values():
+                scratch.cleanup()
+            _unpacked.clear()
+            scratch, bundles = tempfile.TemporaryDirectory(), {}
+            for number, (model, files) in enumerate(self.bundles.items()):
+                write_files(Path(scratch.name, str(number)), files)
+                bundles[model] = Bundle.open(Path(scratch.name, str(number)))
+            _unpacked[self.id] = Lab(bundles, self.data, self.board), scratch
+        return _unpacked[self.id][0]
+
+
+def _work(parcel: Parcel, job: Job) -> Finished:
+    with _one_at_a_time:
+        return parcel.unpack().run(among_others(job))
+
+
+def _run(client: Any, parcel: Any, jobs: Sequence[Job]) -> Generator[Finished, None, None]:
+    distributed = require("distributed", "cluster")
+    futures = (client.submit(_work, parcel, job, pure=False) for job in jobs)
+    for future in distributed.as_completed(futures):
+        try:
+            yield future.result()
+        except (distributed.KilledWorker, distributed.CancelledError, OSError) as error:
+            raise EdgeCLError(f"The cluster failed: {error}") from error
+        except ImportError as error:
+            raise EdgeCLError(f"Install edge-cl on the cluster's workers: {error}") from error
+
+
+@contextmanager
+def connected(address: str, lab: Lab) -> Iterator[Runner]:
+    distributed = require("distributed", "cluster")
+    bundles = {model: read_files(bundle.folder) for model, bundle in lab.bundles.items()}
+    parcel = Parcel(uuid.uuid4().hex, code_digest(), bundles, lab.data, lab.board)
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise EdgeCLError(
+            f"--cluster: expected a Dask scheduler's address like tcp://host:8786, but "
+            f"'{address}' gives: {error}"
+        ) from error
+    with client:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            delivered = client.submit(parcel.deliver, key=f"parcel-{parcel.id}")
+        yield partial(_run, client, delivered)

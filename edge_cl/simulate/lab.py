@@ -1,0 +1,92 @@
+"""All that runs need, loaded and checked once, in a form that another process can be given."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edge_cl.boards import Board, load_board
+from edge_cl.data.datasets import Dataset, load_dataset, report_skipped
+from edge_cl.learning.settings import Settings
+from edge_cl.learning.strategies import make_strategy
+from edge_cl.model.backends import open_model
+from edge_cl.model.bundle import STARTER, Bundle
+from edge_cl.simulate.plan import Job
+from edge_cl.simulate.run import Result, Run
+from edge_cl.simulate.world import World
+
+Progress = Callable[[str, int, int], None]
+"""Told the name of a bar, the amount done and the total."""
+Files = Mapping[str, bytes]
+"""A folder's content, by relative path."""
+
+
+def read_files(folder: Path) -> Files:
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def write_files(folder: Path, files: Files) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def no_progress(name: str, done: int, total: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Finished:
+    job: Job
+    result: Result
+    state: Files
+
+
+@dataclass
+class Lab:
+    """`bundles` and `data` are keyed by a job's `model`; the data is decoded for that bundle."""
+
+    bundles: Mapping[str | None, Bundle]
+    data: Mapping[str | None, Dataset]
+    board: Board | None
+    _worlds: dict[str | None, World] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def load(cls, jobs: Sequence[Job]) -> "Lab":
+        """Whatever would stop one of the jobs from starting is raised here, before the first."""
+        experiment, first_seed = jobs[0].experiment, [j for j in jobs if j.seed == jobs[0].seed]
+        board = load_board(experiment.board) if experiment.board else None
+        bundles = {
+            model: Bundle.open(Path(model).expanduser() if model else STARTER)
+            for model in dict.fromkeys(job.model for job in jobs)
+        }
+        for job in first_seed:
+            make_strategy(job.contender.name, Settings(**job.settings), bundles[job.model].spec)
+        source = load_dataset(experiment.data)
+        shapes = dict.fromkeys(bundle.manifest.input_shape for bundle in bundles.values())
+        decoded = {shape: source.decoded(shape) for shape in shapes}
+        data = {model: decoded[bundle.manifest.input_shape] for model, bundle in bundles.items()}
+        report_skipped(data[jobs[0].model].skipped)
+        lab = cls(bundles, data, board)
+        for job in {(job.variant, job.model): job for job in first_seed}.values():
+            lab._world(job).stream(job.experiment, job.seed)
+        return lab
+
+    def _world(self, job: Job) -> World:
+        if job.model not in self._worlds:
+            experiment = job.experiment
+            model = open_model(self.bundles[job.model], experiment.backend, experiment.threads)
+            self._worlds[job.model] = World(model, self.data[job.model])
+        return self._worlds[job.model]
+
+    def run(self, job: Job, progress: Progress = no_progress) -> Finished:
+        world = self._world(job)
+        stream = world.stream(job.experiment, job.seed)
+        run = Run(job.experiment, job.contender, job.seed, world, stream, self.board)
+        for done, _ in enumerate(run.play(), 1):
+            progress(job.title, done, len(stream.moments))
+        result = run.result()
+        with tempfile.TemporaryDirectory() as scratch:
+            run.leave_state(Path(scratch, "state"))
+            return Finished(job, result, read_files(Path(scratch, "state")))

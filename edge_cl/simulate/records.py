@@ -1,0 +1,114 @@
+"""What finished runs leave in the output folder, from which an interrupted experiment resumes."""
+
+import functools
+import hashlib
+import json
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from edge_cl.errors import EdgeCLError
+from edge_cl.files import new_folder, write_file
+from edge_cl.model.litert import runtime_name
+from edge_cl.simulate.lab import Finished, Lab, write_files
+from edge_cl.simulate.metrics import StepRecord, TaskRecord
+from edge_cl.simulate.plan import Job
+from edge_cl.simulate.run import SIMULATED, Result
+from edge_cl.state.store import Store, is_state
+
+_SHAPING_A_RUN = {"max_batches", "evaluate_every", "test_per_class", "rate", "backend", "threads"}
+
+
+@functools.cache
+def code_digest() -> str:
+    """Of the source that a run goes through, so that results of another version are never reused."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for part in ("data", "learning", "model", "simulate"):
+        for path in sorted((package / part).rglob("*.py")):
+            digest.update(path.read_text(encoding="utf-8").encode())
+    return digest.hexdigest()
+
+
+def check_replaceable(folder: Path) -> None:
+    """An earlier simulation's STATE may go, but not once somebody has taught it more."""
+    if not folder.exists():
+        return
+    store = Store(folder)
+    try:
+        store.database.claim()
+        newest = store.snapshots.all()[:1]
+        if (
+            not newest
+            or newest[0].reason != SIMULATED
+            or store.examples.after(newest[0].last_example, 1)
+        ):
+            raise EdgeCLError(
+                f"{folder} has learned more since it was simulated. Choose another --out."
+            )
+    finally:
+        store.close()
+
+
+@dataclass(frozen=True)
+class Records:
+    """Per run, a STATE under `states/` and its results under `finished/`."""
+
+    out: Path
+    lab: Lab
+    _input_digests: dict[str | None, str] = field(default_factory=dict)
+
+    def state(self, job: Job) -> Path:
+        return self.out / "states" / job.name
+
+    def _file(self, job: Job) -> Path:
+        return self.out / "finished" / f"{job.name}.json"
+
+    def _inputs(self, model: str | None) -> str:
+        if model not in self._input_digests:
+            data, digest = self.lab.data[model], hashlib.sha256(self.lab.bundles[model].id.encode())
+            digest.update(repr(list(data.names)).encode())
+            for array in (data.train.images, data.train.labels, data.test.images, data.test.labels):
+                digest.update(np.ascontiguousarray(array).data)
+            self._input_digests[model] = digest.hexdigest()
+        return self._input_digests[model]
+
+    def _fingerprint(self, job: Job) -> str:
+        """Of all that decides the run's results."""
+        experiment, board = job.experiment, self.lab.board
+        parts = [
+            [code_digest(), runtime_name(), self._inputs(job.model), board and board.model_dump()],
+            [job.contender.name, job.settings, job.seed],
+            [
+                experiment.stream_settings().model_dump(),
+                experiment.model_dump(include=_SHAPING_A_RUN),
+            ],
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def find(self, job: Job) -> Result | None:
+        """The result of this very run, if it has finished before and its STATE is still there."""
+        fingerprint = self._fingerprint(job)
+        try:
+            saved = json.loads(self._file(job).read_bytes())
+            if saved["fingerprint"] != fingerprint or not is_state(self.state(job)):
+                return None
+            steps = [StepRecord(**row) for row in saved["steps"]]
+            return Result(saved["summary"], steps, [TaskRecord(**row) for row in saved["tasks"]])
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def add(self, job: Job, finished: Finished) -> None:
+        """The record goes first and comes last, so that it never describes another run's STATE."""
+        folder = self.state(job)
+        check_replaceable(folder)
+        self._file(job).unlink(missing_ok=True)
+        if folder.exists():  # renamed first: half a STATE in its place would stop the next attempt
+            old = folder.with_name(f".{folder.name}.old")
+            shutil.rmtree(old, ignore_errors=True)
+            shutil.rmtree(folder.rename(old))
+        with new_folder(folder) as draft:
+            write_files(draft, finished.state)
+        saved = {"fingerprint": self._fingerprint(job), **asdict(finished.result)}
+        write_file(self._file(job), json.dumps(saved).encode())
