@@ -1,0 +1,69 @@
+"""A program that trains and predicts on noise, and prints a `Trial`: BUNDLE BACKEND THREADS."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from edge_cl.errors import require
+from edge_cl.model.backends import open_model
+from edge_cl.model.bundle import Bundle
+from edge_cl.model.predictor import Predictor
+from edge_cl.records import Step
+
+_ENOUGH_S = 1.0
+_MOST_CALLS = 20
+_DISTINCT_IMAGES = 4
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`disagreement` is between the features of the training graph and of the predicting one."""
+
+    first_loss: float
+    last_loss: float
+    disagreement: float
+    step_s: float
+    predict_s: float
+    gpus: int
+
+
+def _median_seconds(work: Callable[[], object]) -> float:
+    work()  # the first call loads and allocates
+    times: list[float] = []
+    while sum(times) < _ENOUGH_S and len(times) < _MOST_CALLS:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def try_out(bundle: Bundle, backend: str, threads: int | None) -> Trial:
+    manifest, model = bundle.manifest, open_model(bundle, backend, threads)
+    shape = (_DISTINCT_IMAGES, *manifest.input_shape)
+    images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    rows = np.arange(manifest.batch_size) % _DISTINCT_IMAGES
+    latents, offsets = model.embed(images)[rows], np.zeros(manifest.max_classes, np.float32)
+    # The limit keeps steps so short that the loss must fall, whatever the network.
+    step = Step(latents, rows % manifest.max_classes, offsets, 0.01, step_limit=0.02)
+    losses = []
+    step_s = _median_seconds(lambda: losses.append(model.train(step)))
+
+    predictor = Predictor(bundle, threads)
+    predictor.load(model.get_state(), [0])
+    predict_s = _median_seconds(lambda: predictor.features(images[0]))
+    expected, found = model.infer(latents[:1]).features[0], predictor.features(images[0])
+    disagreement = float(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-6))
+
+    native = backend == "tensorflow"
+    gpus = len(require("tensorflow", "build").config.list_physical_devices("GPU")) if native else 0
+    return Trial(losses[0], losses[-1], disagreement, step_s, predict_s, gpus)
+
+
+if __name__ == "__main__":
+    trial = try_out(Bundle.open(sys.argv[1]), sys.argv[2], int(sys.argv[3]) or None)
+    print(json.dumps(asdict(trial)))

@@ -1,0 +1,1 @@
+"""Deployment kits: one archive that installs edge-cl on a board without a network."""

@@ -1,0 +1,9 @@
+# The settings of `edge-cl serve`. After a change: sudo systemctl restart edge-cl
+
+# 127.0.0.1 answers only on the board itself. With 0.0.0.0, other devices can open the page,
+# using the token in the file `environment` beside this one.
+host: 127.0.0.1
+port: 8000
+
+# The board's own camera is the default. For a USB camera:
+# source: /dev/video0

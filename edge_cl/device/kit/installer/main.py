@@ -1,0 +1,138 @@
+"""Check, install beside the running version, try the new one, and only then change over."""
+
+import argparse
+import fcntl
+import os
+import secrets
+import shlex
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from . import changes
+from .kit import InstallError, Kit, check_machine, check_space
+from .layout import Layout
+from .release import add_release, remove_releases, run_python
+from .service import NAME, Service, unit_text
+from .state import create_state, guard_state, has_state, offer_bundle
+
+
+def _command(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def _place_settings(undo: ExitStack, kit: Kit, layout: Layout, release: Path) -> list[str]:
+    """The kit's files replace the last kit's, but never a file that was edited on the board."""
+    notes = []
+    for path, mode in ((layout.config, 0o640), (layout.board, 0o644)):
+        new, last = (kit.folder / path.name).read_bytes(), layout.current / path.name
+        old = last.read_bytes() if last.exists() else None
+        changes.write(undo, release / path.name, new, mode)
+        if not path.exists() or path.read_bytes() == old != new:
+            changes.write(undo, path, new, mode)
+        elif new not in (old, path.read_bytes()):
+            notes.append(f"Kept your edited {path}. The kit's is {last}.")
+    if not layout.environment.exists():
+        token = f"EDGE_CL_TOKEN={secrets.token_urlsafe(24)}\n"
+        changes.write(undo, layout.environment, token.encode(), 0o600)
+    return notes
+
+
+def _change_over(undo: ExitStack, kit: Kit, layout: Layout, release: Path) -> None:
+    launcher = f'#!/bin/sh\nexec {_command(layout.current / "bin/python")} -I -m edge_cl "$@"\n'
+    changes.write(undo, layout.launcher, launcher.encode(), 0o755)
+    changes.write(undo, layout.unit, unit_text(layout, kit.facts["system"]).encode())
+    os.sync()  # a power cut must not find the link without the files
+    changes.link(undo, layout.current, release.relative_to(layout.prefix))
+
+
+def _kept_state_note(kit: Kit, layout: Layout, release: Path, service: Service | None) -> str:
+    note = f"Kept all that was learned in {layout.state}."
+    if bundle := offer_bundle(kit, layout, release):
+        user = ("sudo", "-u", NAME) if service else ()
+        relearn = _command(*user, layout.launcher, "relearn", layout.state, "--model", bundle)
+        return f"{note} To move it to this kit's bundle, stop the service and run:\n  {relearn}"
+    return f"{note} The kit's STATE was not used." if kit.facts["payload"] == "state" else note
+
+
+def _install(undo: ExitStack, kit: Kit, layout: Layout, service: Service | None) -> list[str]:
+    print(f"Installing edge-cl {kit.facts['version']} in {layout.prefix}...", flush=True)
+    release, upgrading = add_release(undo, kit, layout), has_state(layout)
+    if service:
+        service.stop(undo)  # a small board has no memory for two
+    if upgrading:
+        guard_state(undo, kit, layout, release)
+    notes = _place_settings(undo, kit, layout, release)
+    subject = layout.state if upgrading else kit.payload
+    options = ("--board", layout.board, "--config", layout.config)
+    if not run_python(release, "-m", "edge_cl", "doctor", subject, *options):
+        raise InstallError("`edge-cl doctor` found a fault.")
+    if upgrading:
+        notes.append(_kept_state_note(kit, layout, release, service))
+    else:
+        create_state(undo, kit, layout, release)
+    _change_over(undo, kit, layout, release)
+    if service:
+        service.start(undo)
+    return notes
+
+
+def install(kit: Kit, layout: Layout, service: Service | None) -> list[str]:
+    """All or nothing. Returns what the user should know."""
+    check_machine(kit)
+    layout.check()
+    check_space(kit, layout.prefix)
+    if service:
+        service.check()
+    layout.releases.mkdir(parents=True, exist_ok=True)
+    with layout.lock.open("w") as lock, ExitStack() as undo:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InstallError(f"Another installer is at work in {layout.prefix}.") from error
+        previous = layout.current.resolve()
+        if previous.exists():
+            undo.callback(print, "The previous version is still installed.", file=sys.stderr)
+        notes = _install(undo, kit, layout, service)
+        undo.pop_all()
+        remove_releases(layout, but={previous, layout.current.resolve()})
+    return notes
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "install.sh", description="Install or upgrade edge-cl, offline.", allow_abbrev=False
+    )
+    parser.add_argument("--prefix", default="/opt/edge-cl", metavar="DIR", help="(%(default)s)")
+    parser.add_argument("--no-service", action="store_true", help="leave systemd alone")
+    parser.add_argument("--python", metavar="PATH", help="the Python to run edge-cl on")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = _parse()
+    os.umask(0o022)
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # SIGHUP: the SSH connection dropped
+        signal.signal(ending, signal.default_int_handler)
+    layout = Layout(Path(options.prefix).expanduser().resolve())
+    service = None if options.no_service else Service(layout)
+    try:
+        notes = install(Kit.open(Path(__file__).parents[1]), layout, service)
+    except (InstallError, OSError) as error:
+        advice = ". Use sudo, or another --prefix." if isinstance(error, PermissionError) else ""
+        print(f"Error: {error}{advice}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    if service:
+        print(f"\nedge-cl is running. Its log: journalctl -f -u {NAME}")
+    else:
+        print(
+            f"\nInstalled. Start it with:\n  {_command(layout.launcher, *layout.serve_arguments)}"
+        )
+    print(
+        f"Its settings are in {layout.config}, and its token in {layout.environment}.",
+        *notes,
+        sep="\n",
+    )

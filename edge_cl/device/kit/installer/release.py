@@ -1,0 +1,40 @@
+"""One installed version: a virtual environment with a kit's wheels in it."""
+
+import shutil
+import subprocess
+import sys
+import venv
+import zipfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from .kit import Kit
+from .layout import Layout
+
+
+def _numbered(layout: Layout) -> list[Path]:
+    return [path for path in layout.releases.iterdir() if path.name.isdecimal()]
+
+
+def add_release(undo: ExitStack, kit: Kit, layout: Layout) -> Path:
+    release = layout.releases / str(max((int(p.name) for p in _numbered(layout)), default=0) + 1)
+    undo.callback(shutil.rmtree, release, ignore_errors=True)
+    # picamera2 and NVIDIA's TensorFlow are the system's. Unzipping needs no pip, which boards may lack.
+    venv.create(release, system_site_packages=True, symlinks=True)
+    packages = release / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
+    for wheel in kit.wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(packages)
+    shutil.copyfile(kit.folder / "kit.json", release / "kit.json")
+    return release
+
+
+def remove_releases(layout: Layout, but: set[Path]) -> None:
+    for release in set(_numbered(layout)) - but:
+        shutil.rmtree(release, ignore_errors=True)
+
+
+def run_python(release: Path, *arguments: object) -> bool:
+    """Whether it succeeds. -I keeps out what the user has in ~/.local and PYTHONPATH."""
+    command = [release / "bin" / "python", "-I", *arguments]
+    return subprocess.run(list(map(str, command)), check=False).returncode == 0

@@ -1,0 +1,57 @@
+"""The installation's STATE. It is made once, and no later kit replaces it."""
+
+import shutil
+import sqlite3
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from .kit import InstallError, Kit
+from .layout import Layout
+from .release import run_python
+
+_DATABASE = "state.db"
+_CREATE = "import sys, edge_cl; edge_cl.Learner.open(*sys.argv[1:]).close()"
+
+
+def has_state(layout: Layout) -> bool:
+    return layout.state.exists() and any(layout.state.iterdir())
+
+
+def create_state(undo: ExitStack, kit: Kit, layout: Layout, release: Path) -> None:
+    draft = layout.prefix / ".state.part"
+    shutil.rmtree(draft, ignore_errors=True)
+    undo.callback(shutil.rmtree, draft, ignore_errors=True)
+    if kit.facts["payload"] == "state":
+        shutil.copytree(kit.payload, draft, copy_function=shutil.copyfile)
+    elif not run_python(release, "-c", _CREATE, draft, kit.payload):
+        raise InstallError(f"No STATE could be made from {kit.payload}.")
+    draft.chmod(0o750)
+    draft.rename(layout.state)
+    undo.callback(layout.state.rename, draft)
+
+
+def _format(database: Path) -> int:
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection:
+            return int(connection.execute("PRAGMA user_version").fetchone()[0])
+    except sqlite3.Error as error:
+        raise InstallError(f"{database} cannot be read: {error}.") from error
+
+
+def guard_state(undo: ExitStack, kit: Kit, layout: Layout, release: Path) -> None:
+    """A newer version converts the database when it opens it. Going back needs the old one."""
+    database, backup = layout.state / _DATABASE, release / f"{_DATABASE}.before"
+    if (old_format := _format(database)) < kit.facts["state_format"]:
+        shutil.copyfile(database, backup)
+        undo.callback(lambda: _format(database) == old_format or shutil.copyfile(backup, database))
+
+
+def offer_bundle(kit: Kit, layout: Layout, release: Path) -> Path | None:
+    """Install the kit's bundle beside the STATE, if the STATE has another."""
+    if kit.facts["payload"] != "bundle":
+        return None
+    own = [path.read_bytes() for path in layout.state.glob("bundle*/manifest.json")]
+    if (kit.payload / "manifest.json").read_bytes() in own:
+        return None
+    shutil.copytree(kit.payload, release / "bundle", copy_function=shutil.copyfile)
+    return layout.current / "bundle"
