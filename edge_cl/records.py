@@ -14,6 +14,10 @@ HEAD_KERNEL = "head.kernel"
 HEAD_BIAS = "head.bias"
 VELOCITY = "velocity:"
 """Prefix of the optimiser's entries in a model's state."""
+PROJECTOR = "projector:"
+"""Prefix of OWM's entries in a model's state."""
+OWM, COSINE, DISTILLATION, INPUT_GRADIENTS = "owm", "cosine", "distillation", "input_gradients"
+"""The abilities: further training signatures, which `build --for-strategy` adds to a bundle."""
 MASKED = -1e9
 """The logit offset that takes a class slot out of a softmax."""
 
@@ -71,7 +75,9 @@ class Step:
     `weight_decay / 2` times the sum of the squared kernels. The rate applied is
     `min(learning_rate, step_limit * cross-entropy / |gradient|^2)`, Polyak's step size.
     BatchNorm's statistics move towards the batch's at `norm_rate`, or at their own if higher.
-    `extras` feeds the inputs that a bundle's abilities add.
+
+    With an `ability`, that signature's rule applies in place of this one. `extras` feeds its own
+    inputs (a matrix has a row per example), and `outputs` receives what it gives beside the loss.
     """
 
     latents: Array
@@ -85,17 +91,25 @@ class Step:
     weights: Array | None = None
     noise_seed: int = 0
     extras: Mapping[str, Array] = field(default_factory=dict)
+    ability: str | None = None
+    outputs: dict[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """What learning needs to know about a model. With `head_only`, features never change."""
+    """What learning needs to know about a model. With `head_only`, features never change.
+
+    `pixel_shape` is the images' shape where latents are pixels, and `convolutional` says whether a
+    convolution trains. A `Model` knows these two; a bundle's own spec leaves them out.
+    """
 
     batch_size: int
     max_classes: int
     feature_size: int
     head_only: bool
     abilities: frozenset[str] = frozenset()
+    pixel_shape: tuple[int, int, int] | None = None
+    convolutional: bool = False
 
 
 class Model(Protocol):

@@ -11,9 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from edge_cl.builder import step
+from edge_cl.builder.abilities import ABILITIES
+from edge_cl.builder.abilities.trace import Maths, Pass, Tensors, Trace
 from edge_cl.builder.network import INPUT, Node, Norm, Shape, Split
-from edge_cl.builder.trainable import LOGITS, head_node
-from edge_cl.records import HEAD_BIAS
+from edge_cl.builder.trainable import LOGITS, head_node, state_shapes
+from edge_cl.model.bundle import state_key
+from edge_cl.records import HEAD_BIAS, PROJECTOR, Array
 
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "relu": tf.nn.relu,
@@ -83,6 +86,27 @@ _OPS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _narrow(x: Any, axis: int, start: int, length: int) -> Any:
+    return x[(slice(None),) * axis + (slice(start, start + length),)]
+
+
+_MATHS = Maths(
+    constant=lambda value: tf.constant(value, tf.float32),
+    reshape=tf.reshape,
+    narrow=_narrow,
+    concat=tf.concat,
+    gather=tf.gather,
+    sum=lambda x, axis: tf.reduce_sum(x, axis, keepdims=True),
+    matmul=lambda a, b, transpose_b: tf.matmul(a, b, transpose_b=transpose_b),
+    outer=lambda a, b: tf.matmul(a, b, transpose_a=True),
+    rsqrt=tf.math.rsqrt,
+    minimum=tf.minimum,
+    maximum=tf.maximum,
+    softmax=tf.nn.softmax,
+    log_softmax=tf.nn.log_softmax,
+)
+
+
 class _Pass:
     """One forward pass. With `shares`, each example's share of the batch, it is for training."""
 
@@ -116,25 +140,37 @@ class _Pass:
         return tf.nn.batch_normalization(x, mean, variance, beta, gamma, norm.epsilon)
 
 
+def _at_first(name: str, shape: Shape) -> Array:
+    return np.asarray(np.eye(shape[0]) if name.startswith(PROJECTOR) else np.zeros(shape), "f4")
+
+
 class _Signatures:
-    def __init__(self, split: Split) -> None:
-        self.split, self.keys = split, step.state_keys(split)
+    def __init__(self, split: Split, shapes: Mapping[str, Shape]) -> None:
+        self.split, self.keys = split, {name: state_key(i) for i, name in enumerate(shapes)}
         weights = split.network.weights
         self.state = {
-            name: tf.Variable(weights.get(name, np.zeros(shape, np.float32)))
-            for name, shape in step.state_shapes(split).items()
+            name: tf.Variable(weights[name] if name in weights else _at_first(name, shape))
+            for name, shape in shapes.items()
         }
         self.frozen = {
             n: tf.Variable(weights[n]) for node in split.frozen for n in node.weight_names
         }
 
-    def _tail(self, forward: _Pass, latents: Any) -> dict[str, Any]:
+    def _unpack(self, latents: Any) -> dict[str, Any]:
         split = self.split
-        values = {
+        return {
             name: tf.reshape(part, (-1, *split.network.shape(name)))
             for name, part in zip(split.cut, tf.split(latents, split.cut_sizes, 1), strict=True)
         }
-        return forward.run([*split.tail, head_node(split)], values)
+
+    def _tail(self, forward: _Pass, latents: Any) -> dict[str, Any]:
+        return forward.run([*self.split.tail, head_node(self.split)], self._unpack(latents))
+
+    def _training(self, weights: Tensors, shares: Any, inputs: Tensors) -> _Pass:
+        forward = _Pass(weights, shares)
+        for name, (start, size) in self.split.noise_spans.items():
+            forward.noise[name] = inputs["noise"][:, start : start + size]
+        return forward
 
     def embed(self, images: Any) -> dict[str, Any]:
         values = _Pass(self.frozen).run(self.split.frozen, {INPUT: tf.cast(images, tf.float32)})
@@ -148,9 +184,7 @@ class _Signatures:
     def train(self, **inputs: Any) -> dict[str, Any]:
         split, shares = self.split, inputs["weights"] / tf.reduce_sum(inputs["weights"])
         state = {name: tf.identity(variable) for name, variable in self.state.items()}
-        forward = _Pass(state, shares)
-        for name, (start, size) in split.noise_spans.items():
-            forward.noise[name] = inputs["noise"][:, start : start + size]
+        forward = self._training(state, shares, inputs)
         trainable = {name: state[name] for name in split.trainable}
         with tf.GradientTape() as tape:
             tape.watch(trainable)
@@ -170,6 +204,33 @@ class _Signatures:
             self.state[name].assign(value)
         return {"loss": loss}
 
+    def ability(self, name: str) -> Callable[..., Tensors]:
+        def train(**inputs: Any) -> Tensors:
+            split, shares = self.split, inputs["weights"] / tf.reduce_sum(inputs["weights"])
+
+            def forward(nodes: Sequence[Node], given: Tensors, weights: Tensors) -> Pass:
+                values = self._unpack(inputs["latents"]) | given
+                watched = values | {n: weights[n] for n in split.weight_names}
+                run = self._training(weights, shares, inputs)
+                with tf.GradientTape() as tape:
+                    tape.watch(watched)
+                    run.run(nodes, values)
+
+                def backward(seeds: Tensors) -> Tensors:
+                    found = tape.gradient([values[n] for n in seeds], watched, [*seeds.values()])
+                    return {n: gradient for n, gradient in found.items() if gradient is not None}
+
+                return Pass(values, run.statistics, backward)
+
+            state = {key: tf.identity(variable) for key, variable in self.state.items()}
+            trace = Trace(_MATHS, split, head_node(split), state, inputs, shares, forward)
+            outputs, new = ABILITIES[name].train(trace)
+            for key, value in new.items():
+                self.state[key].assign(value)
+            return outputs
+
+        return train
+
     def get_state(self, token: Any) -> dict[str, Any]:
         return {self.keys[name]: tf.identity(variable) for name, variable in self.state.items()}
 
@@ -179,14 +240,15 @@ class _Signatures:
         return {"head_bias": values[self.keys[HEAD_BIAS]]}
 
 
-def save_model(split: Split, batch_size: int, folder: Path) -> None:
-    signatures, size = _Signatures(split), sum(split.cut_sizes)
+def save_model(split: Split, batch_size: int, folder: Path, abilities: Sequence[str] = ()) -> None:
+    all_state = state_shapes(split, abilities)
+    signatures, size = _Signatures(split, all_state), sum(split.cut_sizes)
 
     def trace(function: Any, shapes: Mapping[str, Shape], dtype: Any = tf.float32) -> Any:
         specs = {name: tf.TensorSpec(shape, dtype, name) for name, shape in shapes.items()}
         return tf.function(function, autograph=False).get_concrete_function(**specs)
 
-    state = {signatures.keys[name]: shape for name, shape in step.state_shapes(split).items()}
+    state = {signatures.keys[name]: shape for name, shape in all_state.items()}
     traced = {
         "infer": trace(signatures.infer, {"latents": (batch_size, size)}),
         "infer_one": trace(signatures.infer, {"latents": (1, size)}),
@@ -194,6 +256,9 @@ def save_model(split: Split, batch_size: int, folder: Path) -> None:
         "get_state": trace(signatures.get_state, {"token": (1,)}),
         "set_state": trace(signatures.set_state, state),
     }
+    for name in abilities:
+        inputs = step.train_inputs(split, batch_size) | ABILITIES[name].inputs(split, batch_size)
+        traced[f"train_{name}"] = trace(signatures.ability(name), inputs)
     if split.frozen:
         images: Any = (None, *split.network.input_shape)
         traced["embed"] = trace(signatures.embed, {"images": images}, tf.uint8)

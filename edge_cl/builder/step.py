@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from edge_cl.builder.network import Shape, Split
-from edge_cl.model.bundle import state_key
 from edge_cl.records import VELOCITY
 
 SCALARS = ("learning_rate", "momentum", "weight_decay", "step_limit", "norm_rate")
@@ -26,10 +25,6 @@ def train_inputs(split: Split, batch_size: int) -> dict[str, Shape]:
 def state_shapes(split: Split) -> dict[str, Shape]:
     weights = {name: split.network.weights[name].shape for name in split.weight_names}
     return weights | {VELOCITY + name: weights[name] for name in split.trainable}
-
-
-def state_keys(split: Split) -> dict[str, str]:
-    return {name: state_key(i) for i, name in enumerate(state_shapes(split))}
 
 
 def update(
@@ -57,7 +52,7 @@ def update(
         gradient = gradients[name] + state[name] * decay if name in decayed else gradients[name]
         new[VELOCITY + name] = state[VELOCITY + name] * inputs["momentum"] + gradient * rate
         new[name] = state[name] - new[VELOCITY + name]
-    return loss, new | _moved_statistics(state, statistics, inputs, minimum)
+    return loss, new | moved_statistics(state, statistics, inputs, minimum)
 
 
 def plain_update(
@@ -77,7 +72,7 @@ def plain_update(
     kept, decayed = 1.0 - inputs["learning_rate"] * inputs["weight_decay"], split.decayed
     new = {n: (state[n] * kept if n in decayed else state[n]) - changes[n] for n in split.trainable}
     loss = cross_entropy + _penalty(split, state, inputs, sum_of_squares)
-    return loss, new | _moved_statistics(state, statistics, inputs, minimum)
+    return loss, new | moved_statistics(state, statistics, inputs, minimum)
 
 
 def _penalty(
@@ -89,7 +84,7 @@ def _penalty(
     return inputs["weight_decay"] * 0.5 * sum(sum_of_squares(state[name]) for name in split.decayed)
 
 
-def _moved_statistics(
+def moved_statistics(
     state: Mapping[str, Any],
     statistics: Mapping[str, tuple[Any, float]],
     inputs: Mapping[str, Any],

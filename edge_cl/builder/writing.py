@@ -1,15 +1,16 @@
 """Write a network as a bundle's files."""
 
+import math
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
-from edge_cl.builder import fixed, native, step
+from edge_cl.builder import fixed, native
 from edge_cl.builder.cost import cost_of
 from edge_cl.builder.network import Network, Split
-from edge_cl.builder.trainable import trainable_model
+from edge_cl.builder.trainable import state_shapes, trainable_model
 from edge_cl.model.bundle import MANIFEST_FILE, Bundle, checksum
 from edge_cl.model.manifest import FORMAT_VERSION, Manifest, StateTensor
 from edge_cl.records import Array
@@ -25,13 +26,18 @@ def write_bundle(
     numbered_outputs: int = 0,
     exemplars: tuple[Array, Array] | None = None,
     saved_model: bool = False,
+    abilities: Sequence[str] = (),
 ) -> Bundle:
     """`classes` names the head's first slots, and `exemplars` are images with their slots."""
-    split = Split.of(network)
+    split, abilities = Split.of(network), sorted(set(abilities))
+    state = state_shapes(split, abilities)
     folder.mkdir(parents=True, exist_ok=True)
     embed = fixed.embed_model(split) if split.frozen else None
     export, export_template = fixed.export_template(split, "export.tflite.gz", embed)
-    contents = {"model.tflite": trainable_model(split, batch_size), export_template.file: export}
+    contents = {
+        "model.tflite": trainable_model(split, batch_size, abilities),
+        export_template.file: export,
+    }
     roles, templates = {"model": {"any": "model.tflite"}}, {"export": export_template}
     if embed:
         contents["embed.tflite"], roles["embed"] = embed, {"any": "embed.tflite"}
@@ -45,7 +51,7 @@ def write_bundle(
         np.savez_compressed(folder / "exemplars.npz", images=exemplars[0], labels=exemplars[1])
         roles["exemplars"] = {"any": "exemplars.npz"}
     if saved_model:
-        native.save_model(split, batch_size, folder / "saved_model")
+        native.save_model(split, batch_size, folder / "saved_model", abilities)
         roles["model"]["tensorflow"] = "saved_model"
     height, width, channels = network.input_shape
     manifest = Manifest(
@@ -59,10 +65,13 @@ def write_bundle(
         latent_size=sum(split.cut_sizes),
         noise_size=split.noise_size,
         head_only=not split.tail,
-        cost=cost_of(split, batch_size),
+        cost=cost_of(split, batch_size).model_copy(
+            update={"state_bytes": 4 * sum(map(math.prod, state.values()))}
+        ),
+        abilities=abilities,
         classes=list(classes),
         numbered_outputs=numbered_outputs,
-        state=[StateTensor(name=n, shape=shape) for n, shape in step.state_shapes(split).items()],
+        state=[StateTensor(name=n, shape=shape) for n, shape in state.items()],
         roles=roles,
         templates=templates,
         checksums={

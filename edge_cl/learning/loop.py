@@ -10,7 +10,9 @@ from edge_cl.learning.parts import (
     Absorbing,
     Alarm,
     Forgetting,
+    Holding,
     Memory,
+    Opening,
     Removal,
     Scored,
     Trainer,
@@ -32,6 +34,7 @@ class Strategy:
     max_postponed: int
     retirement: Retirement | None = None
     sees_future: bool = False
+    needs_tasks: bool = False
 
 
 def parts_of(part: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -50,6 +53,8 @@ class Loop:
         parts = [part for _, part in parts_of(strategy)]
         self._absorbing = [part for part in parts if isinstance(part, Absorbing)]
         self._forgetting = [part for part in parts if isinstance(part, Forgetting)]
+        self._holding = [part for part in parts if isinstance(part, Holding)]
+        self._opening = next((part for part in parts if isinstance(part, Opening)), None)
 
     def observe(self, batch: Batch) -> Training | None:
         """Score the batch, postpone it, and return a training if one is due.
@@ -59,6 +64,7 @@ class Loop:
         if not batch.examples:
             return None
         strategy, workspace = self.strategy, self.workspace
+        workspace.batch = batch
         scored = self.last_scored = workspace.score(batch)
         workspace.state.seen += len(batch.examples)
         self._take_in(scored)
@@ -72,12 +78,16 @@ class Loop:
 
     def flush(self) -> Training | None:
         """A training on whatever waits."""
-        return self._train(Alarm("flush")) if self.workspace.state.postponed else None
+        waiting = self.workspace.state.postponed or any(part.waiting for part in self._holding)
+        return self._train(Alarm("flush")) if waiting else None
 
     def _train(self, alarm: Alarm) -> Training:
         workspace, state, steps, loss = self.workspace, self.workspace.state, 0, None
         if new := sorted({example.label for example in state.postponed} - state.trained.keys()):
-            workspace.set_head(new, 0.0, 0.0)  # a reused slot inherits nothing
+            if self._opening:
+                self._opening.open(new, workspace)
+            else:
+                workspace.set_head(new, 0.0, 0.0)  # a reused slot inherits nothing
             state.trained |= dict.fromkeys(new, 0)
         for loss in self.strategy.trainer.train(alarm, workspace) if self.strategy.trainer else ():
             steps += 1

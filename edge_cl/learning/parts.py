@@ -76,11 +76,14 @@ class WorkspaceState:
 
 @dataclass
 class Workspace:
+    """`batch` is the one that came last. It is not saved."""
+
     model: Model
     memory: Memory
     rng: np.random.Generator
     state: WorkspaceState = field(default_factory=WorkspaceState)
     events: list[Event] = field(default_factory=list)
+    batch: Batch = field(default_factory=lambda: Batch(()))
 
     def mask(self, slots: Collection[int] | None = None) -> Array:
         """Logit offsets that leave only `slots` in play: by default, the known classes."""
@@ -135,6 +138,21 @@ class Absorbing(Protocol):
     """A part that keeps something of every labelled example, trained on or not."""
 
     def absorb(self, scored: Scored) -> None: ...
+
+
+@runtime_checkable
+class Opening(Protocol):
+    """A part that prepares the head's slots for new classes, which would otherwise start at zero."""
+
+    def open(self, slots: Sequence[int], workspace: Workspace) -> None: ...
+
+
+@runtime_checkable
+class Holding(Protocol):
+    """A part that holds examples back from training, until a flush at the latest."""
+
+    @property
+    def waiting(self) -> bool: ...
 
 
 @dataclass(frozen=True)

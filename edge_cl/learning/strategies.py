@@ -1,8 +1,10 @@
 """The one table from a strategy's name to its parts."""
 
+import importlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.learning.balanced import Balanced, ClosedFormOr, Guarded
@@ -17,7 +19,7 @@ from edge_cl.learning.rehearsal import InTurn, Rate, Rehearsal
 from edge_cl.learning.retirement import Retirement
 from edge_cl.learning.settings import Settings
 from edge_cl.learning.triggers import Always, Drift, DriftOrGrowth, Never
-from edge_cl.records import ModelSpec
+from edge_cl.records import COSINE, DISTILLATION, INPUT_GRADIENTS, OWM, ModelSpec
 
 DEFAULT = "auto"
 MAX_COUNT = 10_000
@@ -80,6 +82,22 @@ def _offline(s: Settings) -> Strategy:
     return Strategy(Never(), trainer, _memory(s, "reservoir"), sys.maxsize, sees_future=True)
 
 
+@dataclass(frozen=True)
+class Method:
+    """A trainer under `methods/`, as `file.function`, which is imported only when it is chosen."""
+
+    trainer: str
+    ability: str | None = None
+    needs_tasks: bool = False
+
+    def __call__(self, s: Settings, spec: ModelSpec, count: int) -> Strategy:
+        file, function = self.trainer.split(".")
+        trainer = getattr(importlib.import_module(f"edge_cl.learning.methods.{file}"), function)(s)
+        per_class = _PAPER_PER_CLASS if self.ability == OWM else sys.maxsize
+        memory = _memory(s, "reservoir", per_class)
+        return Strategy(Always(), trainer, memory, s.memory.postponed, needs_tasks=self.needs_tasks)
+
+
 STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
     "auto": lambda s, spec, n: _auto(s, spec),
     "frozen": lambda s, spec, n: _simple(s, Never(), None),
@@ -95,6 +113,19 @@ STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
     "ncm": lambda s, spec, n: _simple(s, Always(), ClosedForm(covariance=False)),
     "slda": lambda s, spec, n: _slda(s, spec),
     "offline": lambda s, spec, n: _offline(s),
+    "owm": Method("owm.owm", OWM),
+    "tsr": Method("tsr.tsr", OWM, needs_tasks=True),
+    "tsr-random": Method("tsr_random.tsr_random", OWM, needs_tasks=True),
+    "tf-tsr": Method("tf_tsr.tf_tsr", OWM),
+    "tf-tsr-no-replay": Method("tf_tsr.without_replay", OWM),
+    "tf-tsr-no-recognition": Method("tf_tsr.without_recognition", OWM),
+    "cec": Method("cec.cec", OWM, needs_tasks=True),
+    "er": Method("er.er"),
+    "er-ace": Method("er_ace.er_ace"),
+    "der++": Method("derpp.derpp", DISTILLATION),
+    "gmed": Method("gmed.gmed", INPUT_GRADIENTS),
+    "pcr": Method("pcr.pcr", COSINE),
+    "moca": Method("moca.moca", COSINE),
 }
 
 
@@ -119,6 +150,17 @@ def canonical(name: str) -> str:
     return row.replace("-N", f"-{count}")
 
 
+def abilities_for(names: Iterable[str]) -> set[str]:
+    """What a bundle must have for all these strategies."""
+    rows = [STRATEGIES[parse(name)[0]] for name in names]
+    return {row.ability for row in rows if isinstance(row, Method) and row.ability}
+
+
 def make_strategy(name: str, settings: Settings, spec: ModelSpec) -> Strategy:
     row, count = parse(name)
+    if not abilities_for([name]) <= spec.abilities:
+        raise EdgeCLError(
+            f"This bundle lacks the training step that '{row}' needs. Build it again, adding this "
+            f"to its options: edge-cl build NETWORK --out BUNDLE --for-strategy {row}"
+        )
     return STRATEGIES[row](settings, spec, count)

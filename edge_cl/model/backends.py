@@ -1,6 +1,7 @@
 """The `Model` protocol over a bundle's signatures, on either backend."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +29,12 @@ class BundleModel:
 
     def __init__(self, bundle: Bundle, backend: str, threads: int | None) -> None:
         self.bundle, self._backend, self._threads = bundle, backend, threads
-        self._manifest, self._spec = bundle.manifest, bundle.spec
+        self._manifest = manifest = bundle.manifest
+        self._spec = replace(
+            bundle.spec,
+            pixel_shape=None if "embed" in manifest.roles else manifest.input_shape,
+            convolutional=any(len(tensor.shape) == 4 for tensor in manifest.state),
+        )
 
     @property
     def spec(self) -> ModelSpec:
@@ -101,14 +107,21 @@ class BundleModel:
             "offsets": _padded(np.broadcast_to(step.offsets, (count, slots)), size),
             "weights": _padded(weights[:, None], size),
             **{name: np.array([value], np.float32) for name, value in scalars.items()},
-            **step.extras,
+            **{
+                name: _padded(value, size if value.ndim > 1 else len(value))
+                for name, value in step.extras.items()
+            },
         }
         if columns := self._manifest.noise_size:
             inputs["noise"] = np.random.default_rng(step.noise_seed).random(
                 (size, columns), np.float32
             )
         plain = self._backend == "litert" and not step.momentum and step.step_limit is None
-        return float(self._run("train_plain" if plain else "train", inputs)["loss"][0])
+        variant = step.ability or ("plain" if plain else None)
+        outputs = self._run(f"train_{variant}" if variant else "train", inputs)
+        loss = float(outputs.pop("loss")[0])
+        step.outputs.update({name: y[:count] if y.ndim > 1 else y for name, y in outputs.items()})
+        return loss
 
     def get_state(self) -> Weights:
         values = self._run("get_state", {"token": np.zeros(1, np.float32)})

@@ -1,0 +1,82 @@
+"""What an ability is written in, so that it can be traced for TFLite and for TensorFlow."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from edge_cl.builder import step
+from edge_cl.builder.network import Node, Shape, Split
+from edge_cl.records import Array
+
+Tensors = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A forward pass. `backward` maps gradients of outputs to those of the inputs and weights."""
+
+    values: Tensors
+    statistics: Mapping[str, tuple[Any, float]]
+    backward: Callable[[Tensors], Tensors]
+
+
+@dataclass(frozen=True)
+class Maths:
+    """The operations beyond `+ - * /`. `sum` keeps its axis, and `outer(a, b)` is aᵀb."""
+
+    constant: Callable[[Array], Any]
+    reshape: Callable[[Any, Shape], Any]
+    narrow: Callable[[Any, int, int, int], Any]
+    concat: Callable[[Sequence[Any], int], Any]
+    gather: Callable[[Any, Array], Any]
+    sum: Callable[[Any, int], Any]
+    matmul: Callable[[Any, Any, bool], Any]
+    outer: Callable[[Any, Any], Any]
+    rsqrt: Callable[[Any], Any]
+    minimum: Callable[[Any, Any], Any]
+    maximum: Callable[[Any, Any], Any]
+    softmax: Callable[[Any], Any]
+    log_softmax: Callable[[Any], Any]
+
+    def total(self, x: Any) -> Any:
+        """The sum of all elements, with the shape (1,)."""
+        rows = self.reshape(x, (-1, x.shape[-1]))
+        return self.reshape(self.sum(self.sum(rows, 0), 1), (1,))
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One signature in the making. `forward` runs nodes on the latents, in training mode.
+
+    It takes the nodes, further values for them to read, and the weights.
+    """
+
+    maths: Maths
+    split: Split
+    head: Node
+    state: Tensors
+    inputs: Tensors
+    shares: Any
+    forward: Callable[[Sequence[Node], Tensors, Tensors], Pass]
+
+    def cross_entropy(self, logits: Any) -> tuple[Any, Any]:
+        """The weighted mean, and its gradient."""
+        m, targets, logits = self.maths, self.inputs["targets"], logits + self.inputs["offsets"]
+        loss = 0.0 - m.total(m.log_softmax(logits) * targets * self.shares)
+        return loss, (m.softmax(logits) - targets) * self.shares
+
+    def statistics(self, done: Pass) -> Tensors:
+        return step.moved_statistics(self.state, done.statistics, self.inputs, self.maths.minimum)
+
+    def descend(self, done: Pass, changes: Tensors) -> Tensors:
+        """The state after plain SGD. `changes` are the gradients times the learning rate."""
+        moved = {n: self.state[n] - changes[n] for n in self.split.trainable if n in changes}
+        return moved | self.statistics(done)
+
+
+@dataclass(frozen=True)
+class Ability:
+    """`train` gives the outputs and the new state. `inputs` is what it takes beyond `train`'s."""
+
+    train: Callable[[Trace], tuple[Tensors, Tensors]]
+    inputs: Callable[[Split, int], dict[str, Shape]]

@@ -1,0 +1,62 @@
+"""Gradient-based memory editing (Jin et al., 2021): replayed examples are made easier to forget."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from edge_cl.learning.methods.replay import Replay
+from edge_cl.learning.parts import Alarm, Training, Workspace
+from edge_cl.learning.settings import GmedSettings, Settings
+from edge_cl.records import INPUT_GRADIENTS, Array, Example, Step
+
+
+@dataclass
+class GmedState:
+    """The edited latents and how often each was edited, by id. The memory keeps the originals."""
+
+    latents: dict[int, Array] = field(default_factory=dict)
+    edits: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass
+class Gmed:
+    replay: Replay
+    settings: GmedSettings
+    state: GmedState = field(default_factory=GmedState)
+
+    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
+        for gone in self.state.edits.keys() - {example.id for example in workspace.remembered()}:
+            del self.state.latents[gone], self.state.edits[gone]
+        for fresh, replayed in self.replay.batches(workspace):
+            edited = self._edit(replayed, fresh, workspace) if replayed else []
+            yield workspace.model.train(
+                self.replay.step(fresh, edited, workspace.mask(), workspace)
+            )
+
+    def _edit(
+        self, old: list[Example], fresh: list[Example], workspace: Workspace
+    ) -> list[Example]:
+        """x += stride * decay^edits * (g' - g + beta * g), with g' after a trial step on `fresh`."""
+        s, state, model = self.settings, self.state, workspace.model
+        old = [e._replace(latent=state.latents.get(e.id, e.latent)) for e in old]
+        probe = self.replay.step(old, [], workspace.mask(), workspace, ability=INPUT_GRADIENTS)
+        before, weights = _gradients(probe, workspace), model.get_state()
+        model.train(self.replay.step(fresh, [], workspace.mask(), workspace))
+        after = _gradients(probe, workspace)
+        model.set_state(weights)
+        # The stride is meant for pixels from 0 to 1, and ours run to 255.
+        stride = s.stride * (255**2 if model.spec.pixel_shape else 1)
+        for example, direction in zip(old, after - before + s.beta * before, strict=True):
+            edits = state.edits.get(example.id, 0)
+            state.latents[example.id] = example.latent + stride * s.decay**edits * direction
+            state.edits[example.id] = edits + 1
+        return [example._replace(latent=state.latents[example.id]) for example in old]
+
+
+def _gradients(probe: Step, workspace: Workspace) -> Array:
+    workspace.model.train(step := replace(probe, outputs={}))
+    return np.nan_to_num(step.outputs["gradients"], posinf=0, neginf=0)
+
+
+def gmed(s: Settings) -> Gmed:
+    return Gmed(Replay.of(s.replay, learning_rate=0.05), s.gmed)

@@ -1,0 +1,37 @@
+"""For methods whose softmax spans every class slot, the unused ones included."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_cl.learning.parts import Removal, Workspace
+
+
+@dataclass
+class OpenHeadState:
+    started: bool = False
+    vacated: list[int] = field(default_factory=list)
+
+
+@dataclass
+class OpenHead:
+    """An unused slot learns to stay quiet on the present classes, and keeps that when it is taken.
+
+    So slots are drawn afresh (Glorot) only at the start, and after a class has left them.
+    """
+
+    state: OpenHeadState = field(default_factory=OpenHeadState)
+
+    def open(self, slots: Sequence[int], workspace: Workspace) -> None:
+        spec, state = workspace.model.spec, self.state
+        stale = set(state.vacated if state.started else range(spec.max_classes))
+        if stale := stale - workspace.state.trained.keys():
+            limit = np.sqrt(6 / (spec.feature_size + spec.max_classes))
+            kernel = workspace.rng.uniform(-limit, limit, (spec.feature_size, len(stale)))
+            workspace.set_head(sorted(stale), kernel, 0.0)
+        state.started, state.vacated = True, []
+
+    def forget(self, removal: Removal) -> None:
+        if removal.scored is None:
+            self.state.vacated.append(removal.label)

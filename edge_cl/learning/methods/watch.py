@@ -1,0 +1,53 @@
+"""TSR's watch for forgetting: a drift detector per task, on that task's validation examples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_cl.learning.methods.ddm import Ddm
+from edge_cl.learning.methods.kswin import Kswin
+from edge_cl.learning.methods.tasks import Tasks
+from edge_cl.learning.parts import Scored, Workspace
+from edge_cl.learning.settings import TsrSettings
+from edge_cl.records import Array, Batch, Example
+
+
+@dataclass
+class WatchState:
+    """`held` is each task's detector. A task's verdict stands until it is polled again."""
+
+    turn: int = 0
+    held: dict[int, Array] = field(default_factory=dict)
+    drifting: dict[int, bool] = field(default_factory=dict)
+
+
+@dataclass
+class Watch:
+    settings: TsrSettings
+    state: WatchState = field(default_factory=WatchState)
+
+    def poll(self, watched: Sequence[int], tasks: Tasks, workspace: Workspace) -> dict[int, Scored]:
+        """Score a sample of the next few tasks, and give it to their detectors."""
+        s, state, polled = self.settings, self.state, {}
+        for _ in range(min(s.polled_tasks, len(watched))):
+            task, state.turn = watched[state.turn % len(watched)], state.turn + 1
+            sample = workspace.sample(tasks.state.validation[task], s.validation_batch)
+            polled[task] = workspace.score(Batch(sample))
+            state.held[task], state.drifting[task] = self._detect(
+                state.held.get(task, np.zeros(0)), polled[task], workspace.rng
+            )
+        return polled
+
+    def _detect(self, held: Array, scored: Scored, rng: np.random.Generator) -> tuple[Array, bool]:
+        s = self.settings
+        if s.detector == "ddm":
+            return Ddm().update(held, scored.wrong, rng)
+        logits = scored.logits[np.arange(len(scored.labels)), scored.labels]
+        width = min(s.smoothing, len(logits))
+        averages = np.convolve(logits, np.full(width, 1 / width), "valid")
+        return Kswin(s.significance, s.window, s.sample).update(held, averages, rng)
+
+    def replay(self, watched: Sequence[int], tasks: Tasks) -> list[Example]:
+        slipping = [task for task in watched if self.state.drifting.get(task)]
+        return [e for task in slipping for e in tasks.draw(task, self.settings.max_replay)]
