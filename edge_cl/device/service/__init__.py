@@ -1,0 +1,1 @@
+"""`edge-cl serve`: a camera, a live learner, an HTTP API with its page, and MQTT."""

@@ -1,0 +1,63 @@
+"""The shapes of the HTTP API's answers, as the OpenAPI document describes them."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from edge_cl.device.service.frames import Frame
+from edge_cl.device.service.review import doubt
+from edge_cl.learner.knowledge import Prediction
+
+
+class Classified(BaseModel):
+    label: str | None = Field(description="Null if the image is unlike every class.")
+    confidence: float = Field(description="The top score, lowered for an unfamiliar image.")
+    scores: dict[str, float] = Field(description="The softmax, as the export gives it.")
+
+    @classmethod
+    def of(cls, prediction: Prediction) -> "Classified":
+        return cls(
+            label=prediction.label, confidence=prediction.confidence, scores=prediction.scores
+        )
+
+
+class Seen(Classified):
+    id: str
+    image: str = Field(description="A data: URL.")
+    doubt: str | None = Field(description="`unlike`, `uncertain` or null.")
+
+    @classmethod
+    def of_frame(cls, frame: Frame) -> "Seen":
+        classified = Classified.of(frame.prediction).model_dump()
+        return cls(id=frame.id, image=frame.data_url, doubt=doubt(frame.prediction), **classified)
+
+
+class Taught(BaseModel):
+    id: int | None = Field(description="The example's id. Null if the picture was known already.")
+    label: str
+    result: Literal["added", "repeated", "relabelled"]
+
+
+class ExampleRow(BaseModel):
+    id: int
+    label: str
+    from_bundle: bool
+    has_image: bool = Field(description="False once the quota has taken its image.")
+
+
+class ClassRow(BaseModel):
+    label: str
+    examples: int
+    recent_accuracy: float | None = Field(
+        description="How many of its last 5 to 20 labels were predicted before they were learned."
+    )
+    needs_more: bool
+    newest: list[int] = Field(description="The ids of up to five examples.")
+
+
+class Health(BaseModel):
+    status: Literal["ok", "degraded"]
+    problems: dict[str, str] = Field(description="By part: camera, mqtt, storage or learning.")
+
+
+Json = dict[str, Any]

@@ -1,0 +1,53 @@
+"""Prometheus metrics. Most are read from the status when scraped; what is unknown is left out."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+_PARTS = ("camera", "mqtt", "storage", "learning")
+
+
+class _FromStatus(Collector):
+    def __init__(self, status: Callable[[], Mapping[str, Any]]) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status()
+        sensors = status["sensors"]
+        for name, meaning, value in (
+            ("waiting_examples", "Labels stored and not yet learned.", status["waiting_examples"]),
+            ("training", "1 while it trains.", status["training"]),
+            ("paused", "1 while heat or the supply stops training.", bool(status["paused"])),
+            ("to_review", "Frames in the review queue.", status["to_review"]),
+            ("temperature_celsius", "The hottest thermal zone.", sensors["temp_c"]),
+            ("power_watts", "What the board draws.", sensors["power_w"]),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(f"edge_cl_{name}", meaning, float(value))
+        if source := status["source"]:
+            yield CounterMetricFamily("edge_cl_frames", "Frames classified.", source["frames"])
+            yield CounterMetricFamily(
+                "edge_cl_source_failures", "Times that the source failed.", source["failures"]
+            )
+        examples = GaugeMetricFamily("edge_cl_examples", "Labelled examples.", labels=["label"])
+        for label, count in status["classes"].items():
+            examples.add_metric([label], count)
+        yield examples
+        problems = GaugeMetricFamily("edge_cl_problem", "1 while a part fails.", labels=["part"])
+        for part in _PARTS:
+            problems.add_metric([part], float(part in status["health"]["problems"]))
+        yield problems
+
+
+class Metrics:
+    def __init__(self, status: Callable[[], Mapping[str, Any]]) -> None:
+        self.registry = CollectorRegistry()
+        self.registry.register(_FromStatus(status))
+        ProcessCollector(registry=self.registry)
+        self.prediction_seconds = Histogram(
+            "edge_cl_prediction_seconds", "Time to classify one image.", registry=self.registry
+        )
+        self.labels = Counter("edge_cl_labels", "Labels stored.", registry=self.registry)

@@ -1,0 +1,195 @@
+// The live view, and teaching what it shows: the camera's frame, or the user's photos.
+
+import { call, change } from "./api.js";
+import { known, tinted } from "./palette.js";
+import { $, el, percent, plural, reporting, sleep, toast, whenChanged } from "./ui.js";
+
+const HOLD_MS = 350;
+const BURST_EVERY_MS = 250;
+
+let source = null; // from the status
+let shown = null; // the frame or the first photo, with its prediction
+let frozen = false;
+let photos = [];
+
+function bytesOf(dataUrl) {
+  return Uint8Array.from(atob(dataUrl.split(",")[1]), (character) => character.charCodeAt(0));
+}
+
+function draw() {
+  const verdict = $("verdict");
+  $("view").hidden = verdict.hidden = $("freeze").hidden = !shown;
+  $("no-view").hidden = Boolean(shown);
+  $("no-view").textContent = source ? `Waiting for a frame from ${source.name}` : "No camera. Drop photos here.";
+  $("freeze").textContent = photos.length ? "Put away" : frozen ? "Go live" : "Freeze";
+  $("pick").textContent = source ? "Use photos instead" : "Choose photos";
+  $("teach-hint").textContent =
+    photos.length > 1 ? `Choose one class for all ${photos.length} photos.`
+    : !shown ? "Choose photos of one thing, then name it."
+    : !known.labels.length ? "Show the camera something, and name it. One picture is enough to start."
+    : photos.length || frozen ? "Tap a class to teach this picture."
+    : "Tap a class to teach this frame. Hold it to teach many.";
+  for (const choice of $("choices").children) {
+    const score = shown?.scores[choice.dataset.label];
+    choice.style.setProperty("--score", shown?.label === null ? 0 : (score ?? 0));
+    choice.querySelector(".score").textContent = score === undefined || shown.label === null ? "" : percent(score);
+    choice.classList.toggle("top", shown?.label === choice.dataset.label);
+  }
+  if (!shown) return;
+  if ($("view").getAttribute("src") !== shown.image) $("view").src = shown.image;
+  const taught = Object.keys(shown.scores).length > 0;
+  $("label").textContent = shown.label ?? (taught ? "Something new?" : "Nothing taught yet");
+  $("confidence").textContent = shown.label === null ? "" : percent(shown.confidence);
+  tinted(verdict, shown.label);
+}
+
+async function follow() {
+  for (;;) {
+    const started = Date.now();
+    if (source && !frozen && !photos.length && !document.hidden) {
+      const frame = await call("GET", "api/frame", { after: shown?.id ?? "" }).catch(() => null);
+      if (frame && !frozen && !photos.length) {
+        shown = frame;
+        draw();
+      }
+    }
+    await sleep(Math.min(500, 700 / (source?.fps ?? 1)) - (Date.now() - started));
+  }
+}
+
+function putAway() {
+  if (photos.length) URL.revokeObjectURL(shown.image);
+  [photos, shown, frozen] = [[], null, false];
+  draw();
+}
+
+async function showPhotos(files) {
+  if (!files.length) return;
+  const prediction = await call("POST", "api/predict", {}, files[0]).catch((error) => {
+    if (files.length === 1) throw new Error(`${files[0].name}: ${error.message}`);
+    return { label: null, scores: {} };
+  });
+  putAway();
+  photos = files;
+  shown = { ...prediction, image: URL.createObjectURL(files[0]) };
+  draw();
+}
+
+function celebrate(label, results) {
+  const added = results.filter((taught) => taught.result === "added");
+  const moved = results.some((taught) => taught.result === "relabelled");
+  const undo = async () => {
+    for (const { id } of added) await change("DELETE", `api/examples/${id}`);
+    toast("Undone.");
+  };
+  if (added.length) toast(`Taught ${plural(added.length, "picture")} of “${label}”.`, { undo });
+  else if (results.length) toast(moved ? `That picture is now “${label}”.` : "That picture is known already.");
+}
+
+function flash() {
+  if (matchMedia("(prefers-reduced-motion: reduce)").matches) return;
+  $("view").animate({ filter: ["brightness(1.35)", "none"], scale: [0.985, 1] }, 220);
+}
+
+async function teachPhotos(label) {
+  const [batch, results, failed] = [photos, [], []];
+  for (const [index, file] of batch.entries()) {
+    toast(`Teaching photo ${index + 1} of ${batch.length}…`);
+    await call("POST", "api/examples", { label }, file).then(
+      (taught) => results.push(taught),
+      (error) => failed.push({ file, reason: `${file.name}: ${error.message}` }),
+    );
+  }
+  document.dispatchEvent(new Event("changed"));
+  if (results.length && photos === batch) putAway();
+  celebrate(label, results);
+  if (failed.length) {
+    const reasons = failed.slice(0, 3).map((failure) => failure.reason).join(" ");
+    throw new Error(`Taught ${results.length} of ${plural(batch.length, "photo")}. ${reasons}`);
+  }
+}
+
+/** The picture on the screen is what is sent, however far the camera has moved on. */
+async function teach(label, again = () => false) {
+  if (photos.length) return teachPhotos(label);
+  if (!shown) throw new Error("There is no picture to teach yet.");
+  const results = [];
+  let last;
+  do {
+    if (shown && shown.id !== last) {
+      last = shown.id;
+      flash();
+      results.push(await change("POST", "api/examples", { label }, bytesOf(shown.image)));
+      celebrate(label, results);
+    }
+    if (again()) await sleep(BURST_EVERY_MS);
+  } while (again());
+}
+
+function choice(label, index) {
+  let timer, held = false, burst = false;
+  const release = () => {
+    clearTimeout(timer);
+    held = false;
+    node.classList.remove("held");
+  };
+  const hold = () => {
+    held = burst = true;
+    node.classList.add("held");
+    reporting(teach)(label, () => held && node.isConnected);
+  };
+  const node = el("button.choice", {
+    type: "button",
+    ariaLabel: `Teach ${label}`,
+    onpointerdown: (event) => {
+      burst = false;
+      if (event.button === 0) timer = setTimeout(hold, HOLD_MS);
+    },
+    onpointerup: release,
+    onpointerleave: release,
+    onpointercancel: release,
+    oncontextmenu: (event) => event.preventDefault(),
+    onclick: (event) => (burst && event.detail ? null : reporting(teach)(label)),
+  }, el("kbd", {}, index < 9 ? String(index + 1) : ""), el("span.name", {}, label), el("span.score"));
+  node.dataset.label = label;
+  return tinted(node, label);
+}
+
+const drawChoices = whenChanged((labels) => $("choices").replaceChildren(...labels.map(choice)));
+
+export function updateLive(status) {
+  source = status.source;
+  if (status.health.problems.camera && !photos.length && !frozen) shown = null;
+  drawChoices(known.labels);
+  draw();
+}
+
+$("new-class").onsubmit = reporting(async (event) => {
+  event.preventDefault();
+  await teach($("new-name").value.trim());
+  $("new-name").value = "";
+  $("new-name").blur();
+});
+$("freeze").onclick = () => {
+  if (photos.length) return putAway();
+  frozen = !frozen;
+  draw();
+};
+$("pick").onclick = () => $("photos").click();
+$("photos").onchange = reporting(async ({ target }) => {
+  const files = [...target.files];
+  target.value = "";
+  await showPhotos(files);
+});
+document.ondragover = (event) => event.preventDefault();
+document.ondrop = reporting(async (event) => {
+  event.preventDefault();
+  await showPhotos([...event.dataTransfer.files]);
+});
+document.onkeydown = (event) => {
+  const typing = event.target.matches("input") || document.querySelector("dialog[open]");
+  const plain = !event.ctrlKey && !event.metaKey && !event.altKey && !event.repeat;
+  const label = /^[1-9]$/.test(event.key) && known.labels[event.key - 1];
+  if (label && plain && !typing) reporting(teach)(label);
+};
+follow();

@@ -1,0 +1,35 @@
+// The review queue: frames that the model was unsure of.
+
+import { change } from "./api.js";
+import { chooseClass, known, tinted } from "./palette.js";
+import { $, button, el, percent, reporting, toast, whenChanged } from "./ui.js";
+
+function card(frame) {
+  const [best] = Object.entries(frame.scores).sort((a, b) => b[1] - a[1])[0] ?? [];
+  const teach = async (label) => {
+    const taught = await change("POST", `api/review/${frame.id}`, { label });
+    const undo = taught.result === "added" ? () => change("DELETE", `api/examples/${taught.id}`) : undefined;
+    toast(`Taught as “${taught.label}”.`, { undo });
+  };
+  const choose = () => chooseClass("What is this?", el("img.large", { src: frame.image, alt: "" }), teach);
+  const dismiss = button(".dismiss", "×", reporting(() => change("DELETE", `api/review/${frame.id}`)));
+  dismiss.ariaLabel = "Dismiss";
+  const unsure = frame.doubt === "uncertain";
+  return el("figure", {},
+    el("img", { src: frame.image, alt: "A frame to review", onclick: choose }),
+    dismiss,
+    el("figcaption.quiet", {}, unsure ? `${percent(frame.confidence)} sure` : "Unlike any class"),
+    el("div.chips", {},
+      unsure && tinted(button(".chip", `✓ ${best}`, reporting(() => teach(best))), best),
+      button(".chip", unsure ? "Other" : "Name it", choose)));
+}
+
+let frames = [];
+const draw = whenChanged(() => $("review-items").replaceChildren(...frames.map(card)));
+
+export function updateReview(queue) {
+  frames = queue;
+  $("review").hidden = !queue.length;
+  $("review-count").textContent = queue.length;
+  draw([known.labels, queue.map(({ image, ...rest }) => rest)]);
+}

@@ -1,0 +1,186 @@
+"""Starting the service, keeping systemd informed, and stopping it in order."""
+
+import asyncio
+import errno
+import gc
+import ipaddress
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import cast
+
+import uvicorn
+
+from edge_cl.boards import Board, check_fits
+from edge_cl.device.service import memory
+from edge_cl.device.service.access import checked_token
+from edge_cl.device.service.api import create_app
+from edge_cl.device.service.config import ServiceConfig
+from edge_cl.device.service.sensors import Governor, Sensors
+from edge_cl.device.service.service import Service
+from edge_cl.device.service.sources import check_installed, parse_source
+from edge_cl.device.service.systemd import Notifier
+from edge_cl.errors import EdgeCLError
+from edge_cl.learner.live import LiveLearner
+from edge_cl.model.bundle import Bundle
+from edge_cl.state.store import Store, is_state
+
+MAX_CONNECTIONS = 128
+HINT_FILE = "writer.hint"
+_TICK_S = 1.0
+_SWITCH_INTERVAL_S = 0.0005
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        in_use = getattr(error, "errno", None) == errno.EADDRINUSE
+        cause = "the port is in use. Choose another with --port" if in_use else error
+        raise EdgeCLError(f"Cannot listen on {host}, port {port}: {cause}.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = socket.gethostname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Server(uvicorn.Server):
+    """The watchdog is fed from the event loop, and only while the other threads advance too."""
+
+    def __init__(self, service: Service, token: str | None, notifier: Notifier) -> None:
+        self._service, self._notifier = service, notifier
+        super().__init__(
+            uvicorn.Config(
+                create_app(service, token),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,  # a line per frame would wear an SD card out
+                server_header=False,
+                limit_concurrency=MAX_CONNECTIONS,
+                timeout_graceful_shutdown=5,
+            )
+        )
+
+    async def main_loop(self) -> None:
+        self._notifier.send("READY=1")
+        reporting = asyncio.create_task(self._report())
+        try:
+            await super().main_loop()
+        finally:
+            reporting.cancel()
+            self._notifier.send("STOPPING=1")
+
+    async def _report(self) -> None:
+        service, notifier, told, pinged_at = self._service, self._notifier, None, float("-inf")
+        ping_every_s = notifier.ping_every_s or float("inf")
+        tick_s = min(_TICK_S, ping_every_s / 2)
+        while True:
+            due = time.monotonic() + tick_s - pinged_at >= ping_every_s
+            if notifier.ping_every_s and due and service.advancing():
+                notifier.send("WATCHDOG=1")
+                pinged_at = time.monotonic()
+            if (health := service.health()) != told:
+                told = health
+                notifier.send(f"STATUS={', '.join([health['status'], *health['problems']])}")
+                if service.mqtt:
+                    service.mqtt.report(health)
+            await asyncio.sleep(tick_s)
+
+
+def _check_fits(board: Board, state: Path, model: Path | None) -> None:
+    """Before anything is loaded or created."""
+    if is_state(state):
+        store = Store(state)
+        try:
+            check_fits(board, store.bundle().manifest, store.database.get("settings"))
+        finally:
+            store.close()
+    elif model:
+        check_fits(board, Bundle.open(model.expanduser()).manifest, {})
+
+
+def _governor(board: Board | None) -> Governor:
+    if board is None:
+        return Governor(Sensors())
+    limits = board.thermal
+    return Governor(Sensors(limits.zone_types), limits.pause_c, limits.resume_c)
+
+
+@contextmanager
+def _hint(state: Path, url: str) -> Iterator[None]:
+    """What a command that wants to write to the STATE prints instead."""
+    path = state / HINT_FILE
+    with suppress(OSError):  # a full disk must not stop the start
+        path.write_text(
+            f"That is `edge-cl serve`: use its page at {url}/ or its API (POST "
+            f"/api/examples?label=NAME teaches, and {url}/docs lists the rest), or stop it first.\n"
+        )
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _favour_prediction() -> None:
+    """By default a request can wait 5 ms for the training thread each time it needs the GIL."""
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.freeze()  # or a full collection walks all that was imported, in the middle of a request
+
+
+def serve(
+    state: Path,
+    model: Path | None,
+    config: ServiceConfig,
+    board: Board | None,
+    *,
+    threads: int | None,
+    token: str | None,
+    notifier: Notifier,
+    announce: Callable[[str], None],
+) -> None:
+    """Until SIGINT or SIGTERM. `announce` gets the URL once requests are taken."""
+    state, token = state.expanduser(), checked_token(token, config.host)
+    source = parse_source(config.source or (board.camera if board else None), config.fps)
+    if config.source:  # a profile's camera may well be absent, which shows in the health
+        check_installed(source)
+    if board:
+        _check_fits(board, state, model)
+    elif not model and not state.exists():
+        raise EdgeCLError(f"{state}: there is no such STATE. To create it, add --model BUNDLE.")
+    memory.tune()
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(config.host, config.port))
+        opened = LiveLearner.open(
+            state,
+            model,
+            backend=board.backend if board else "litert",
+            threads=threads or (board.threads if board else None),
+        )
+        learner, governor = cast(LiveLearner, stack.enter_context(opened)), _governor(board)
+        stack.enter_context(_hint(state, url_of(listener)))
+        service = Service(learner, config, source, governor)
+        stack.callback(service.close)
+        server = Server(service, token, notifier)
+        # uvicorn raises a signal again once it has stopped, which would skip the last snapshot.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        for load in (learner.load_predictor, learner.load_embedder):
+            load()
+            memory.drop_model_pages()
+        learner.start(governor.pause_reason)
+        service.start()
+        _favour_prediction()
+        announce(url_of(listener))
+        server.run([listener])

@@ -1,0 +1,265 @@
+"""Measure `edge-cl serve` against its targets, over HTTP, on Linux.
+
+    edge-cl build resnet18 --out r18
+    python tools/bench_service.py r18
+
+It exits with 1 if a target is missed. The images are generated: 160x120 JPEGs of ten patterns.
+"""
+
+import argparse
+import http.client
+import io
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+CLASSES = 10
+CLIENTS = 8
+
+
+def picture(kind: int, number: int) -> bytes:
+    """The class's own blotches, shifted, under other light and with noise."""
+    blotches = np.random.default_rng(kind).integers(0, 256, (3 + kind, 4 + kind, 3), np.uint8)
+    rng = np.random.default_rng([kind, number])
+    scene = np.asarray(Image.fromarray(blotches).resize((176, 136), Image.Resampling.BICUBIC))
+    top, left = rng.integers(0, 17, 2)
+    pixels = scene[top : top + 120, left : left + 160] * rng.uniform(0.8, 1.1)
+    pixels = (pixels + rng.normal(0, 4, pixels.shape)).clip(0, 255).astype(np.uint8)
+    Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=90)
+    return stream.getvalue()
+
+
+class Client:
+    def __init__(self, port: int) -> None:
+        self.port, self._used = port, float("-inf")
+        self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+
+    def send(self, method: str, path: str, body: bytes | None = None) -> bytes:
+        if time.monotonic() - self._used > 3:  # the service closes an idle connection
+            self._connection.close()
+        self._connection.request(method, path, body)
+        response = self._connection.getresponse()
+        content, self._used = response.read(), time.monotonic()
+        if response.status != 200:
+            raise RuntimeError(f"{method} {path}: {response.status} {content[:200]!r}")
+        return content
+
+    def predict(self, image: bytes) -> dict:
+        return json.loads(self.send("POST", "/api/predict", image))
+
+    def timed(self, image: bytes) -> float:
+        started = time.perf_counter()
+        self.send("POST", "/api/predict", image)
+        return time.perf_counter() - started
+
+    def teach(self, kind: int, image: bytes) -> None:
+        self.send("POST", f"/api/examples?label=class{kind}", image)
+
+    def settle(self) -> None:
+        """Until every label is learned and in a snapshot, and no training is left to come."""
+        calm = 0
+        while calm < 8:
+            status = json.loads(self.send("GET", "/api/status"))
+            unsaved = any(event["time"] is None for event in status["events"])
+            calm = 0 if status["unsaved_examples"] or status["training"] or unsaved else calm + 1
+            time.sleep(0.4)
+
+
+def proc(pid: int, file: str, key: str) -> int:
+    return int(re.search(rf"^{key}:\s+(\d+)", Path(f"/proc/{pid}/{file}").read_text(), re.M)[1])
+
+
+def resident_mb(pid: int, key: str = "VmRSS") -> float:
+    return proc(pid, "status", key) * 1024 / 1e6
+
+
+def open_files(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
+def written(pid: int, state: Path) -> tuple[int, dict]:
+    """Bytes sent to any disk, and the STATE's files, in case the kernel does not count those."""
+    files = {path: path.stat().st_mtime_ns for path in state.rglob("*")}
+    has_io = Path(f"/proc/{pid}/io").exists()
+    return proc(pid, "io", "write_bytes") if has_io else 0, files
+
+
+def first_labels(client: Client) -> list[float]:
+    """For each class, the seconds from sending its first label to another picture's top score."""
+    delays = []
+    for kind in range(CLASSES):
+        first, other, started = picture(kind, 0), picture(kind, 1), time.perf_counter()
+        client.teach(kind, first)
+        while time.perf_counter() - started < 30:
+            scores = client.predict(other)["scores"]
+            if scores and max(scores, key=scores.get) == f"class{kind}":
+                break
+        delays.append(time.perf_counter() - started)
+    return delays
+
+
+def while_training(client: Client, probes: list[bytes], count: int) -> tuple[list[float], int]:
+    """Latencies while another client labels as fast as the labels are learned, and their number."""
+    stop, images = threading.Event(), [picture(n % CLASSES, 10**6 + n) for n in range(count)]
+
+    def label() -> int:
+        teacher, sent = Client(client.port), 0
+        while not stop.is_set() and sent < len(images):
+            for number in range(sent, sent := min(sent + 8, len(images))):
+                teacher.teach(number % CLASSES, images[number])
+            while json.loads(teacher.send("GET", "/api/status"))["waiting_examples"]:
+                time.sleep(0.1)
+        return sent
+
+    with ThreadPoolExecutor(1) as pool:
+        labelling, latencies = pool.submit(label), []
+        while len(latencies) < count and not labelling.done():
+            latencies.append(client.timed(probes[len(latencies) % len(probes)]))
+        stop.set()
+        return latencies, labelling.result()
+
+
+def soak(client: Client, pid: int, probes: list[bytes], predictions: int, labels: int) -> list:
+    """Resident MB and open files after each tenth of the work."""
+    samples = []
+    for tenth in range(10):
+        for number in range(tenth * labels // 10, (tenth + 1) * labels // 10):
+            client.teach(number % CLASSES, picture(number % CLASSES, 100 + number))
+            for turn in range(predictions // labels):
+                client.predict(probes[(number + turn) % len(probes)])
+        client.settle()
+        samples.append((resident_mb(pid), open_files(pid)))
+        print(f"  {tenth + 1}/10: {samples[-1][0]:.0f} MB, {samples[-1][1]} files", file=sys.stderr)
+    return samples
+
+
+def crowd(port: int, each: int) -> int:
+    """Failed requests and answers about another client's image, while one labels and exports."""
+
+    def work(kind: int) -> int:
+        client, image, errors = Client(port), picture(kind, 2), 0
+        for turn in range(each):
+            try:
+                scores = client.predict(image)["scores"]
+                errors += max(scores, key=scores.get) != f"class{kind}"
+                if turn % 5 == 0:
+                    client.teach(kind, picture(kind, 2 * 10**6 + turn))
+                if kind == 0 and turn == each // 2:
+                    client.send("GET", "/api/export")
+            except (OSError, RuntimeError, http.client.HTTPException) as error:
+                print(error, file=sys.stderr)
+                client, errors = Client(port), errors + 1
+        return errors
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        return sum(pool.map(work, range(CLIENTS)))
+
+
+def measure(port: int, pid: int, state: Path, options: argparse.Namespace) -> list[tuple]:
+    """Rows of what was measured, its value, its target, and whether that was met."""
+    client, probes = Client(port), [picture(n % CLASSES, 3 + n) for n in range(50)]
+    slowest = max(first_labels(client))
+    client.settle()
+    before = written(pid, state)
+    idle = np.median([client.timed(probes[n % len(probes)]) for n in range(options.timed)])
+    time.sleep(options.idle_s)
+    after = written(pid, state)
+    changed = sum(before[1].get(path) != stamp for path, stamp in after[1].items())
+    busy, taught = while_training(client, probes, options.timed)
+    p99 = np.quantile(busy, 0.99)
+    samples = soak(client, pid, probes, options.predictions, options.labels)
+    (half_mb, half_files), (end_mb, end_files) = samples[4], samples[-1]
+    peak_mb = resident_mb(pid, "VmHWM")
+    errors = crowd(port, options.per_client)
+    client.settle()
+    final_mb, export_peak_mb = resident_mb(pid), resident_mb(pid, "VmHWM")
+    work = f"{options.predictions:,} predictions and {options.labels:,} labels"
+    return [
+        (
+            "resident, peak while it predicts and learns",
+            f"{peak_mb:.0f} MB",
+            "< 300",
+            peak_mb < 300,
+        ),
+        ("resident, after an export", f"{final_mb:.0f} MB", "< 300", final_mb < 300),
+        ("resident, peak during the export", f"{export_peak_mb:.0f} MB", "", None),
+        ("prediction, idle median", f"{idle * 1e3:.1f} ms", "", None),
+        (
+            f"prediction, p99 of {len(busy)} while {taught} labels are learned",
+            f"{p99 * 1e3:.1f} ms, {p99 / idle:.2f}x",
+            "<= 3x",
+            p99 <= 3 * idle,
+        ),
+        (
+            f"first label to top score, slowest of {CLASSES}",
+            f"{slowest:.2f} s",
+            "<= 1",
+            slowest <= 1,
+        ),
+        (
+            f"memory over the second half of {work}",
+            f"{half_mb:.0f} to {end_mb:.0f} MB",
+            "< +3%",
+            end_mb < 1.03 * half_mb,
+        ),
+        (
+            "open files over the same",
+            f"{half_files} to {end_files}",
+            "flat",
+            end_files <= half_files,
+        ),
+        (
+            "disk writes while nobody labels",
+            f"{after[0] - before[0]} bytes, {changed} files",
+            "none",
+            after == before,
+        ),
+        (f"errors of {CLIENTS} clients at once", str(errors), "0", errors == 0),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("bundle", type=Path, help=f"with room for {CLASSES} more classes")
+    parser.add_argument("--predictions", type=int, default=50_000)
+    parser.add_argument("--labels", type=int, default=5_000)
+    parser.add_argument("--timed", type=int, default=2_000, help="predictions in each latency test")
+    parser.add_argument("--per-client", type=int, default=100)
+    parser.add_argument("--idle-s", type=float, default=70)
+    parser.add_argument("--threads", type=int)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        state = Path(folder, "state")
+        command = [sys.executable, "-m", "edge_cl", "serve", state, "--model", options.bundle]
+        command += [
+            "--port",
+            "0",
+            *(["--threads", str(options.threads)] if options.threads else []),
+        ]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
+            try:
+                if not (line := service.stdout.readline()):
+                    sys.exit("The service did not start.")
+                rows = measure(int(line.rpartition(":")[2]), service.pid, state, options)
+            finally:
+                service.terminate()
+    width = max(len(row[0]) for row in rows)
+    for what, value, target, met in rows:
+        verdict = "" if met is None else "met" if met else "MISSED"
+        print(f"{what:{width}}  {value:>18}  {target:6} {verdict}".rstrip())
+    sys.exit(any(met is not None and not met for *_, met in rows))
+
+
+if __name__ == "__main__":
+    main()
