@@ -42,12 +42,16 @@ class Clock:
         training = work.sgd_steps * cost.train_flops + work.refits * self._manifest.feature_size**3
         return (inferring / speed.infer_gflops + training / speed.train_gflops) / 1e9
 
+    def _start(self, step: int) -> float:
+        """Past the stream's end, time goes on in batches as long as the first."""
+        within = min(step, len(self._edges) - 1)
+        return self._edges[within] + (step - within) * self._edges[1]
+
     def middle(self, step: int) -> float:
-        """The time half way through a batch; past the last batch, the stream's end."""
-        return sum(self._edges[min(edge, len(self._edges) - 1)] for edge in (step, step + 1)) / 2
+        return (self._start(step) + self._start(step + 1)) / 2
 
     def labelled_at(self, step: int) -> float:
-        return self._edges[min(step + 1 + self._delay, len(self._edges) - 1)]
+        return self._start(step + 1 + self._delay)
 
     def charge(self, step: int, work: Work) -> None:
         """The work on this batch's labels starts when they are there and the learner is free."""

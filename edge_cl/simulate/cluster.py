@@ -1,5 +1,6 @@
-"""Runs on a Dask cluster. Its workers need edge-cl, and no folder in common with the client."""
+"""Runs on a Dask cluster. Its machines need edge-cl, and no folder in common with the client."""
 
+import logging
 import tempfile
 import threading
 import uuid
@@ -19,6 +20,8 @@ from edge_cl.simulate.lab import Files, Finished, Lab, read_files, write_files
 from edge_cl.simulate.plan import Job
 from edge_cl.simulate.records import code_digest
 from edge_cl.simulate.workers import Runner, among_others
+
+log = logging.getLogger(__name__)
 
 _CONNECT_S = 10
 _one_at_a_time = threading.Lock()
@@ -65,13 +68,18 @@ def _work(parcel: Parcel, job: Job) -> Finished:
 def _run(client: Any, parcel: Any, jobs: Sequence[Job]) -> Generator[Finished, None, None]:
     distributed = require("distributed", "cluster")
     futures = (client.submit(_work, parcel, job, pure=False) for job in jobs)
-    for future in distributed.as_completed(futures):
+    for future in distributed.as_completed(futures, loop=client.loop):
         try:
             yield future.result()
         except (distributed.KilledWorker, distributed.CancelledError, OSError) as error:
             raise EdgeCLError(f"The cluster failed: {error}") from error
-        except ImportError as error:
-            raise EdgeCLError(f"Install edge-cl on the cluster's workers: {error}") from error
+        except (
+            ImportError,
+            RuntimeError,
+        ) as error:  # what Dask raises for a task that it cannot load
+            raise EdgeCLError(
+                f"The cluster failed. Do its scheduler and workers have this edge-cl? {error}"
+            ) from error
 
 
 @contextmanager
@@ -87,6 +95,8 @@ def connected(address: str, lab: Lab) -> Iterator[Runner]:
             f"'{address}' gives: {error}"
         ) from error
     with client:
+        if not client.nthreads():
+            log.info("The scheduler at %s has no workers yet. Waiting for one.", address)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             delivered = client.submit(parcel.deliver, key=f"parcel-{parcel.id}")

@@ -159,7 +159,7 @@ def means(results: Sequence[Result]) -> list[dict[str, Any]]:
     rows = []
     for runs in by_strategy(results).values():
         first = runs[0].summary
-        row = {key: first[key] for key in ("strategy", "sweep") if key in first}
+        row: dict[str, Any] = {key: first[key] for key in ("strategy", "sweep") if key in first}
         row["seeds"] = len(runs)
         for column in (*COLUMNS, *BOARD_COLUMNS):
             if values := column.values(runs):

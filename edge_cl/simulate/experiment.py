@@ -136,7 +136,7 @@ def _flat(sweep: Any, prefix: str = "") -> Any:
     """Nested sections are as good as dotted keys, and `1, 2` as `[1, 2]`."""
     if not isinstance(sweep, Mapping):
         return sweep
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, values in sweep.items():
         nested = isinstance(values, Mapping)
         flat |= _flat(values, f"{prefix}{key}.") if nested else {prefix + key: _listed(values)}

@@ -26,7 +26,11 @@ from edge_cl.simulate.world import World
 from edge_cl.state.store import Store, keep
 
 SIMULATED = "simulated"
-_EXAMS = 60
+
+
+def _exam_interval(batches: int) -> int:
+    """60 exams of a long stream. A short one gets fewer, or they would outweigh the learning."""
+    return max(1, batches // 60, min(5, batches // 20))
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,7 @@ class Run:
             delivery = OnTheClock(self.trainee, self.stream, self.clock, self._open_model())
         if self.loop.strategy.sees_future:
             delivery.finish()
-        every = min(self.experiment.evaluate_every or max(1, len(moments) // _EXAMS), len(moments))
+        every = min(self.experiment.evaluate_every or _exam_interval(len(moments)), len(moments))
         for step, moment in enumerate(moments):
             self.trainee.reasons.clear()
             record = self._live(step, delivery)
