@@ -60,12 +60,15 @@ class OwmSettings(Section):
 
 
 class TsrSettings(Section):
+    """What is `None` here is the strategy's choice."""
+
     detector: Literal["kswin", "ddm"] = "kswin"
+    monitor: Literal["logit", "loss"] | None = None
     validation_batch: Count = 50
     max_replay: Count = 20
     polled_tasks: Count = 2
     smoothing: Count = 1
-    significance: Fraction = 0.01
+    significance: Fraction | None = None
     window: Count = 100
     sample: Annotated[int, Field(ge=1, le=1000)] = 30
 

@@ -20,6 +20,7 @@ class OwmState:
 
     classes: list[int] = field(default_factory=list)
     steps: int = 0
+    started: bool = False
 
 
 @dataclass
@@ -42,8 +43,7 @@ class Owm:
     ) -> Training:
         """One step on both; or as few as hold them, each with its share of both."""
         s, spec, state = self.settings, workspace.model.spec, self.state
-        if not state.classes:
-            yield from self._protect_known(workspace)
+        yield from self.start(workspace)
         if new := {example.label for example in fresh} - set(state.classes):
             state.classes, state.steps = sorted({*state.classes, *new}), 0
         mlp = spec.pixel_shape and not spec.convolutional
@@ -56,12 +56,12 @@ class Owm:
             state.steps += 1
             yield self._step(examples[i::steps], rate, done, workspace)
 
-    def _protect_known(self, workspace: Workspace) -> Training:
+    def start(self, workspace: Workspace) -> Training:
         """What the bundle came knowing enters the projectors, by a step of rate 0 per class."""
-        for label, count in workspace.state.trained.items():
+        for label, count in () if self.state.started else workspace.state.trained.items():
             if count and (examples := workspace.memory.classes.get(label)):
                 yield self._step(examples[: workspace.model.spec.batch_size], 0.0, 1.0, workspace)
-                self.state.classes.append(label)
+        self.state.started = True
 
     def _step(
         self, examples: Sequence[Example], rate: float, progress: float, workspace: Workspace

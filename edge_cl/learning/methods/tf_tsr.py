@@ -19,6 +19,7 @@ class TfTsr:
     watch: Watch | None
 
     def train(self, alarm: Alarm, workspace: Workspace) -> Training:
+        yield from self.owm.start(workspace)
         self.recognition.recognise(workspace, flush=alarm.reason in ("flush", "edit"))
         state, tasks, replayed = self.recognition.state, self.recognition.tasks, []
         if not state.ready:
@@ -33,8 +34,13 @@ class TfTsr:
         state.ready = []
 
 
+def _watch(s: Settings) -> Watch:
+    """Each poll sees the same few examples, all trained on: at the paper's 0.01 it hardly fires."""
+    return Watch(s.tsr, monitor="loss", significance=0.3)
+
+
 def tf_tsr(s: Settings) -> TfTsr:
-    return TfTsr(Owm(s.owm), Recognition(s.tf_tsr), Watch(s.tsr))
+    return TfTsr(Owm(s.owm), Recognition(s.tf_tsr), _watch(s))
 
 
 def without_replay(s: Settings) -> TfTsr:
@@ -42,4 +48,4 @@ def without_replay(s: Settings) -> TfTsr:
 
 
 def without_recognition(s: Settings) -> TfTsr:
-    return TfTsr(Owm(s.owm), Recognition(s.tf_tsr, merges=False), Watch(s.tsr))
+    return TfTsr(Owm(s.owm), Recognition(s.tf_tsr, merges=False), _watch(s))

@@ -24,7 +24,11 @@ class WatchState:
 
 @dataclass
 class Watch:
+    """KSWIN reads what `monitor` names, and DDM reads mistakes. `settings` override these two."""
+
     settings: TsrSettings
+    monitor: str = "logit"
+    significance: float = 0.01
     state: WatchState = field(default_factory=WatchState)
 
     def poll(self, watched: Sequence[int], tasks: Tasks, workspace: Workspace) -> dict[int, Scored]:
@@ -44,9 +48,13 @@ class Watch:
         if s.detector == "ddm":
             return Ddm().update(held, scored.wrong, rng)
         logits = scored.logits[np.arange(len(scored.labels)), scored.labels]
-        width = min(s.smoothing, len(logits))
-        averages = np.convolve(logits, np.full(width, 1 / width), "valid")
-        return Kswin(s.significance, s.window, s.sample).update(held, averages, rng)
+        losses = np.logaddexp.reduce(scored.logits, 1) - logits
+        values = losses if (s.monitor or self.monitor) == "loss" else logits
+        width = min(s.smoothing, len(values))
+        averages = np.convolve(values, np.full(width, 1 / width), "valid")
+        return Kswin(s.significance or self.significance, s.window, s.sample).update(
+            held, averages, rng
+        )
 
     def replay(self, watched: Sequence[int], tasks: Tasks) -> list[Example]:
         slipping = [task for task in watched if self.state.drifting.get(task)]

@@ -1,0 +1,13 @@
+# Table 5: the ablations, under gradual transitions (q).
+# For Fashion-MNIST, add --data mnist=fashion-mnist and another --out.
+model: grey
+data: mnist
+scenario: task-sequential
+stream: {batch_size: 40, train_fraction: 0.05, validation_per_task: 500, epochs: 20}
+seeds: 10
+strategy:
+  - tf-tsr
+  - tf-tsr-no-replay
+  - tf-tsr-no-recognition
+sweep:
+  stream.transition: [0, 0.2, 0.4, 0.6, 0.8]

@@ -1,0 +1,12 @@
+# Tables 11 and 12: accuracy and time by the size of a poll.
+# One seed; tables-1-4-mnist.yaml has the default setting on the same stream.
+model: grey
+data: mnist
+scenario: task-sequential
+stream: {batch_size: 40, train_fraction: 0.05, validation_per_task: 500, epochs: 20}
+seeds: 1
+evaluate_every: 700
+strategy:
+  - tsr
+sweep:
+  settings.tsr.validation_batch: [200]
