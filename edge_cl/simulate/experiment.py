@@ -253,6 +253,8 @@ def _chosen(experiment: Experiment, names: Any) -> dict[str, Any]:
 def load_experiment(path: Path | None, overrides: Mapping[str, Any]) -> Experiment:
     """Paths in the file are relative to it. `overrides` that are not None win over the file."""
     values = read_yaml(path) if path else {}
+    if path and not values:
+        raise EdgeCLError(f"{path}: expected keys such as `strategy: auto`, found none.")
     if "strategies" in values and "strategy" not in values:
         values["strategy"] = values.pop("strategies")
     if path:

@@ -23,11 +23,10 @@ _SHAPING_A_RUN = {"max_batches", "evaluate_every", "test_per_class", "rate", "ba
 
 @functools.cache
 def code_digest() -> str:
-    """Of the source that a run goes through, so that results of another version are never reused."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for part in ("data", "learning", "model", "simulate"):
-        for path in sorted((package / part).rglob("*.py")):
-            digest.update(path.read_text(encoding="utf-8").encode())
+    """Of edge-cl's source, so that results of another version are never mixed with this one's."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_text(encoding="utf-8").encode())
     return digest.hexdigest()
 
 

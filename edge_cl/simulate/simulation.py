@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -62,6 +63,16 @@ def _runner(lab: Lab, workers: int, cluster: str | None, progress: Progress) -> 
         yield lambda jobs: (lab.run(job, progress) for job in jobs)
 
 
+def _warn_about(job: Job, done: Mapping[str, Result]) -> None:
+    summary = done[job.name].summary
+    if summary["diverged"]:
+        log.warning("%s diverged. Lower its learning rate.", job.title)
+    if title := job.contender.match_replays_of:
+        own, wanted = (s["replayed_examples"] for s in (summary, done[job.name_of(title)].summary))
+        if not math.isclose(own, wanted, rel_tol=0.2, abs_tol=32):
+            log.warning("%s replayed %d examples, not the %d of %s.", job.title, own, wanted, title)
+
+
 def _finish(
     jobs: Sequence[Job], records: Records, run: Runner, done: dict[str, Result]
 ) -> Iterator[None]:
@@ -80,8 +91,7 @@ def _finish(
                 job = wave[finished.job.name]
                 records.add(job, finished)
                 done[job.name] = finished.result
-                if finished.result.summary["diverged"]:
-                    log.warning("%s diverged. Lower its learning rate.", job.title)
+                _warn_about(job, done)
                 yield
 
 

@@ -26,6 +26,7 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "expected keys such as"),
         ("sedes: 3", "unknown key 'sedes'. Did you mean 'seeds'?"),
         ("epochs: 3", "unknown key 'epochs'. Did you mean 'stream.epochs'?"),
         ("stream: {epoch: 3}", "unknown key 'stream.epoch'. Did you mean 'epochs'?"),

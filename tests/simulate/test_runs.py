@@ -1,5 +1,6 @@
 """Whole runs on pictures of four colours, which nearest class means tell apart at once."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -127,8 +128,7 @@ def test_after_a_swap_the_test_set_has_the_new_meaning(experiment):
 
 
 def test_the_test_set_is_seen_in_the_streams_light(experiment):
-    keys = {"scenario": "changing-light", "settings": {"memory": {"postponed": 8}}}
-    (result,) = simulate(experiment(strategy="offline", **keys)).results
+    (result,) = simulate(experiment(strategy="offline", scenario="changing-light")).results
     by_light = {result.steps[record.step].light: record.logit for record in result.tasks}
     assert len(set(by_light.values())) == 4
     assert result.steps[0].online_accuracy == 1  # `offline` has seen the whole stream
@@ -201,6 +201,11 @@ def test_a_contender_replays_as_much_as_the_run_that_it_matches(experiment, deep
     assert counts[0] == pytest.approx(counts[1], abs=2)
     assert counts[3::4] == pytest.approx(counts[2::4], rel=0.15)
     assert counts[3] > 3 * counts[0] > 0
+
+
+def test_a_match_that_the_strategy_ignores_is_pointed_out(experiment, caplog):
+    simulate(experiment(strategy=["ncm", {"name": "conr-1", "match_replays_of": "ncm"}]))
+    assert re.search(r"conr-1 replayed \d+ examples, not the 0 of ncm", caplog.text)
 
 
 def test_a_contender_can_have_its_own_bundle(experiment, deep_bundle, head_bundle):
