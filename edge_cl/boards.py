@@ -153,10 +153,11 @@ class Sizes(Protocol):
     def cost(self) -> _Cost: ...
 
 
-_PROGRAM_MB = {"litert": 110, "tensorflow": 900}
-_FROZEN_COPIES = 3.2
-_STATE_COPIES = 7
-_ACTIVATION_COPIES = 3
+# Fitted to the peaks of the service on x86-64, which docs/boards.md lists.
+_PROGRAM_MB = {"litert": 120, "tensorflow": 900}
+_FROZEN_COPIES = 3
+_STATE_COPIES = 10
+_ACTIVATION_COPIES = 2.5
 _LATENT_COPIES = 3
 _DEFAULT_MEMORY = {"size": 2000, "postponed": 1024}
 

@@ -9,11 +9,12 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from edge_cl.data.images import load_image, reduce, to_pixels
 from edge_cl.errors import require
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import Bundle
 from edge_cl.model.predictor import Predictor
-from edge_cl.records import Step
+from edge_cl.records import Array, Step
 
 _ENOUGH_S = 1.0
 _MOST_CALLS = 20
@@ -42,10 +43,15 @@ def _median_seconds(work: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
+def _photo(seed: int, shape: tuple[int, ...]) -> Array:
+    """Noise that has been stored and read again, as a labelled photo is."""
+    noise = np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8)
+    return to_pixels(reduce(load_image(noise), shape), shape)
+
+
 def try_out(bundle: Bundle, backend: str, threads: int | None) -> Trial:
     manifest, model = bundle.manifest, open_model(bundle, backend, threads)
-    shape = (_DISTINCT_IMAGES, *manifest.input_shape)
-    images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    images = np.stack([_photo(seed, manifest.input_shape) for seed in range(_DISTINCT_IMAGES)])
     rows = np.arange(manifest.batch_size) % _DISTINCT_IMAGES
     latents, offsets = model.embed(images)[rows], np.zeros(manifest.max_classes, np.float32)
     # The limit keeps steps so short that the loss must fall, whatever the network.

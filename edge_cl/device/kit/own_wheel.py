@@ -29,8 +29,8 @@ def _record_line(name: str, content: bytes) -> str:
     return f"{name},sha256={digest},{len(content)}\n"
 
 
-def write_own_wheel(folder: Path, without: Collection[str], extra: Mapping[str, str]) -> Path:
-    """It leaves the requirements `without` to the kit, and holds the `extra` files too."""
+def write_own_wheel(folder: Path, without: Collection[str], appended: Mapping[str, str]) -> Path:
+    """It leaves the requirements `without` to the kit, and has `appended` after those files."""
     installed = metadata.distribution("edge-cl")
     stem = f"edge_cl-{installed.version}"
     info = f"{stem}.dist-info"
@@ -38,7 +38,7 @@ def write_own_wheel(folder: Path, without: Collection[str], extra: Mapping[str, 
         lambda line: "" if line[1].lower() in without else line[0],
         installed.read_text("METADATA") or "",
     )
-    texts = {f"{info}/METADATA": description, f"{info}/WHEEL": _WHEEL, **extra}
+    texts = {f"{info}/METADATA": description, f"{info}/WHEEL": _WHEEL}
     for name in ("entry_points.txt", "licenses/LICENSE", "licenses/NOTICE"):
         texts[f"{info}/{name}"] = installed.read_text(name) or ""
     files = (
@@ -46,6 +46,8 @@ def write_own_wheel(folder: Path, without: Collection[str], extra: Mapping[str, 
         | dict(_files(PROFILES, "edge_cl/firmware_configs"))
         | {name: text.encode() for name, text in texts.items()}
     )
+    for name, text in appended.items():
+        files[name] += text.encode()
     record = "".join(_record_line(*file) for file in files.items()) + f"{info}/RECORD,,\n"
     path = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:

@@ -14,6 +14,7 @@ from edge_cl.device.kit.payload import Payload
 from edge_cl.device.kit.systems import System
 from edge_cl.device.kit.wheels import gather_wheels
 from edge_cl.device.service.config import load_config
+from edge_cl.device.service.sources import is_path
 from edge_cl.errors import EdgeCLError
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import checksum
@@ -48,6 +49,12 @@ def _check_destination(out: Path) -> None:
         raise EdgeCLError(f"{out} exists already, and is no kit. Choose another name.")
 
 
+def _check_config(config: Path | None) -> None:
+    source = load_config(config, {}).source
+    if source and is_path(source) and not source.startswith("/dev/"):
+        log.warning("The source in %s is not packed. It must exist on the board.", config)
+
+
 def _describe(kit: Path, board: Board, system: System, payload: Payload) -> str:
     files = sorted(path for path in kit.rglob("*") if path.is_file())
     description = {
@@ -77,7 +84,7 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 def pack(payload: Payload, board: Board, system: System, config: Path | None, out: Path) -> None:
     """Write the kit `out`, whole or not at all."""
     _check_destination(out)
-    load_config(config, {})  # better refused here than on the board
+    _check_config(config)
     open_model(payload.bundle, board.backend)  # only checks that the backend can run it
     check_fits(board, payload.bundle.manifest, payload.settings)
     out.parent.mkdir(parents=True, exist_ok=True)

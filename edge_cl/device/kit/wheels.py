@@ -31,9 +31,15 @@ _BESIDE_TENSORFLOW = {"jetpack-6": ["protobuf<5", "ml-dtypes~=0.3.1"]}
 
 # Bookworm's Pillow is 9.4, which has all that edge-cl uses but this property.
 _FOR_OLD_PILLOW = {
-    "edge_cl_old_pillow.pth": "import PIL.Image as i; i.Image.has_transparency_data = property("
-    "lambda x: x.mode in ('LA', 'La', 'PA', 'RGBA', 'RGBa') or 'transparency' in x.info"
-    " or (x.mode == 'P' and x.palette.mode == 'RGBA'))\n"
+    "edge_cl/data/__init__.py": """
+from PIL.Image import Image as _Image
+
+_Image.has_transparency_data = property(
+    lambda image: image.mode in ("LA", "La", "PA", "RGBA", "RGBa")
+    or "transparency" in image.info
+    or (image.mode == "P" and image.palette.mode == "RGBA")
+)
+"""
 }
 
 
@@ -71,8 +77,8 @@ def gather_wheels(board: Board, system: System, folder: Path) -> None:
     """Fill `folder` with edge-cl, its runtime and all that `serve` needs."""
     runtime = board.systems[system.name]
     chosen_here = {"numpy", "ai-edge-litert", "tflite-runtime", *system.from_apt}
-    extra = _FOR_OLD_PILLOW if "pillow" in system.from_apt else {}
-    own = [f"{write_own_wheel(folder, chosen_here, extra)}[serve]"]
+    appended = _FOR_OLD_PILLOW if "pillow" in system.from_apt else {}
+    own = [f"{write_own_wheel(folder, chosen_here, appended)}[serve]"]
     numerics = [runtime + system.runtimes[runtime]]
     if board.backend == "tensorflow":
         numerics += _BESIDE_TENSORFLOW.get(system.name, [])

@@ -16,6 +16,8 @@ def _draft(path: Path) -> Path:
 def _write(path: Path, content: bytes, mode: int) -> None:
     draft = _draft(path)
     draft.touch(mode)
+    if path.exists() and os.geteuid() == 0:  # the service reads its settings by their group
+        os.chown(draft, path.stat().st_uid, path.stat().st_gid)
     with draft.open("wb") as file:
         file.write(content)
         file.flush()

@@ -3,7 +3,6 @@
 import argparse
 import fcntl
 import os
-import secrets
 import shlex
 import signal
 import sys
@@ -15,28 +14,12 @@ from .kit import InstallError, Kit, check_machine, check_space
 from .layout import Layout
 from .release import add_release, remove_releases, run_python
 from .service import NAME, Service, unit_text
+from .settings import place_settings
 from .state import create_state, guard_state, has_state, offer_bundle
 
 
 def _command(*words: object) -> str:
     return shlex.join(map(str, words))
-
-
-def _place_settings(undo: ExitStack, kit: Kit, layout: Layout, release: Path) -> list[str]:
-    """The kit's files replace the last kit's, but never a file that was edited on the board."""
-    notes = []
-    for path, mode in ((layout.config, 0o640), (layout.board, 0o644)):
-        new, last = (kit.folder / path.name).read_bytes(), layout.current / path.name
-        old = last.read_bytes() if last.exists() else None
-        changes.write(undo, release / path.name, new, mode)
-        if not path.exists() or path.read_bytes() == old != new:
-            changes.write(undo, path, new, mode)
-        elif new not in (old, path.read_bytes()):
-            notes.append(f"Kept your edited {path}. The kit's is {last}.")
-    if not layout.environment.exists():
-        token = f"EDGE_CL_TOKEN={secrets.token_urlsafe(24)}\n"
-        changes.write(undo, layout.environment, token.encode(), 0o600)
-    return notes
 
 
 def _change_over(undo: ExitStack, kit: Kit, layout: Layout, release: Path) -> None:
@@ -63,7 +46,7 @@ def _install(undo: ExitStack, kit: Kit, layout: Layout, service: Service | None)
         service.stop(undo)  # a small board has no memory for two
     if upgrading:
         guard_state(undo, kit, layout, release)
-    notes = _place_settings(undo, kit, layout, release)
+    notes = place_settings(undo, kit, layout, release)
     subject = layout.state if upgrading else kit.payload
     options = ("--board", layout.board, "--config", layout.config)
     if not run_python(release, "-m", "edge_cl", "doctor", subject, *options):

@@ -42,6 +42,7 @@ def guard_state(undo: ExitStack, kit: Kit, layout: Layout, release: Path) -> Non
     """A newer version converts the database when it opens it. Going back needs the old one."""
     database, backup = layout.state / _DATABASE, release / f"{_DATABASE}.before"
     if (old_format := _format(database)) < kit.facts["state_format"]:
+        backup.touch(0o600)
         shutil.copyfile(database, backup)
         undo.callback(lambda: _format(database) == old_format or shutil.copyfile(backup, database))
 

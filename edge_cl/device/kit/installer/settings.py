@@ -1,0 +1,26 @@
+"""The files that the board's owner may edit: the config, the profile and the token."""
+
+import secrets
+from contextlib import ExitStack
+from pathlib import Path
+
+from . import changes
+from .kit import Kit
+from .layout import Layout
+
+
+def place_settings(undo: ExitStack, kit: Kit, layout: Layout, release: Path) -> list[str]:
+    """The kit's files replace the last kit's, but never a file that was edited on the board."""
+    notes = []
+    for path, mode in ((layout.config, 0o640), (layout.board, 0o644)):
+        new, last = (kit.folder / path.name).read_bytes(), layout.current / path.name
+        old = last.read_bytes() if last.exists() else None
+        changes.write(undo, release / path.name, new, mode)
+        if not path.exists() or path.read_bytes() == old != new:
+            changes.write(undo, path, new, mode)
+        elif new not in (old, path.read_bytes()):
+            notes.append(f"Kept your edited {path}. The kit's is {last}.")
+    if not layout.environment.exists():
+        token = f"EDGE_CL_TOKEN={secrets.token_urlsafe(24)}\n"
+        changes.write(undo, layout.environment, token.encode(), 0o600)
+    return notes

@@ -1,0 +1,165 @@
+import json
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from edge_cl import Learner
+from edge_cl.boards import load_board
+from edge_cl.device.doctor import hardware
+from edge_cl.device.doctor.examination import examine
+from edge_cl.device.doctor.installation import Machine, check_installation
+from edge_cl.device.doctor.training import judge
+from edge_cl.device.doctor.trial import Trial
+from edge_cl.device.kit.payload import Payload
+from edge_cl.device.service.sensors import Reading
+from edge_cl.errors import EdgeCLError
+from tests.pictures import edge_cl
+
+LITERT, OLD_NUMPY = {"ai-edge-litert": "2.4.1"}, {"numpy": "1.26.4"}
+SOUND = Trial(2.0, 1.9, disagreement=1e-6, step_s=0.1, predict_s=0.01, gpus=0)
+
+
+def faults(findings):
+    return {finding.check: finding for finding in findings if finding.status == "fault"}
+
+
+def shadow(folder, module, source):
+    (folder / module).mkdir()
+    (folder / module / "__init__.py").write_text(source)
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
+def test_it_trains_and_writes_a_profile_with_measured_speeds(tmp_path, deep_bundle):
+    profile = tmp_path / "measured.yaml"
+    options = ("--board", "jetson-nano", "--write-profile", profile, "--json")
+    report = json.loads(edge_cl("doctor", deep_bundle, *options).stdout)
+    checks = {check["check"]: check["status"] for check in report["checks"]}
+    assert report["ok"]
+    assert checks["training"] == checks["prediction"] == "ok"
+    measured, shipped = load_board(profile), load_board("jetson-nano")
+    assert not measured.speed.estimated
+    assert measured.speed.infer_gflops != shipped.speed.infer_gflops
+    assert measured.model_copy(update={"speed": shipped.speed}) == shipped
+
+
+def test_it_never_overwrites_a_profile_of_the_users(tmp_path):
+    (profile := tmp_path / "mine.yaml").write_text("extends: pi-4  # by the door")
+    with pytest.raises(EdgeCLError, match="exists already"):
+        list(examine(None, load_board(profile), None, profile))
+    assert "by the door" in profile.read_text()
+
+
+def test_it_outlives_a_runtime_that_dies(tmp_path):
+    dying = shadow(tmp_path, "ai_edge_litert", "import os; os.kill(os.getpid(), 9)")
+    printed = edge_cl("doctor", code=1, env=dying).stdout
+    assert "SIGKILL" in printed
+    assert "Memory ran out" in printed
+
+
+def test_it_works_without_a_working_numpy(tmp_path):
+    broken = shadow(tmp_path, "numpy", "raise ImportError('libopenblas.so.0: no such file')")
+    printed = edge_cl("doctor", code=1, env=broken).stdout
+    assert "numpy cannot be imported: libopenblas.so.0" in printed
+    assert "sudo apt install python3-numpy libopenblas0" in printed
+
+
+@pytest.mark.parametrize(
+    ("bits", "glibc", "packages", "fix"),
+    [
+        (64, "2.36", LITERT | {"numpy": "2.2.0"}, None),
+        (64, "2.27", OLD_NUMPY | {"tflite-runtime": "2.13.0"}, None),
+        (
+            64,
+            "2.31",
+            OLD_NUMPY | LITERT,
+            "pip uninstall ai-edge-litert && pip install 'tflite-runtime==2.13.0'",
+        ),
+        (64, "2.31", OLD_NUMPY | {"tflite-runtime": "2.14.0"}, "tflite-runtime==2.13.0"),
+        (64, "2.36", {"numpy": "2.2.0", "tflite-runtime": "2.14.0"}, "pip install 'numpy<2'"),
+        (64, "2.36", OLD_NUMPY, "pip install ai-edge-litert"),
+        (32, "2.36", OLD_NUMPY, "tflite-runtime==2.14.0"),
+    ],
+)
+def test_each_trap_of_the_runtimes_has_its_fix(bits, glibc, packages, fix):
+    found = faults(check_installation(Machine("3.11", "aarch64", bits, glibc, packages), False))
+    assert fix in found["runtime"].fix if fix else not found
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "fix"),
+    [
+        ("", "ok", ""),
+        ("raise ValueError('numpy.dtype size changed')", "fault", "pip uninstall numpy"),
+        ("import libcamera_that_is_absent", "warning", "--system-site-packages"),
+    ],
+)
+def test_picamera2_is_imported_for_real(tmp_path, monkeypatch, source, status, fix):
+    monkeypatch.setenv("PYTHONPATH", shadow(tmp_path, "picamera2", source)["PYTHONPATH"])
+    (finding,) = hardware.check_camera("picamera")
+    assert finding.status == status
+    assert fix in finding.fix
+
+
+def test_a_usb_camera_needs_ffmpeg(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (finding,) = hardware.check_camera("/dev/video0")
+    assert "sudo apt install ffmpeg" in finding.found
+
+
+def test_heat_and_a_weak_supply_are_warnings():
+    def warnings(reading):
+        found = hardware.check_sensors(reading, load_board("pi-4"))
+        return [finding.check for finding in found if finding.status == "warning"]
+
+    assert warnings(Reading(50, False)) == []
+    assert warnings(Reading(74, True)) == ["temperature", "supply"]
+    assert warnings(Reading()) == ["temperature"]
+
+
+def test_memory_is_held_against_the_budget_and_the_machine(head_bundle):
+    payload, board = Payload.open(head_bundle), load_board("pi-4")
+    statuses = [hardware.check_memory(payload, board, mb).status for mb in (2000, 1000, 100)]
+    assert statuses == ["ok", "warning", "fault"]
+    tight = board.model_copy(update={"memory_budget_mb": 100})
+    assert hardware.check_memory(payload, tight, 2000).status == "fault"
+
+
+@pytest.mark.parametrize(
+    ("change", "checks"),
+    [
+        ({}, []),
+        ({"last_loss": 2.0}, ["training"]),
+        ({"last_loss": float("nan")}, ["training"]),
+        ({"disagreement": 0.3}, ["prediction"]),
+        ({"disagreement": float("nan")}, ["prediction"]),
+    ],
+)
+def test_a_runtime_that_computes_nonsense_is_a_fault(change, checks):
+    assert list(faults(judge(replace(SOUND, **change), None))) == checks
+
+
+def test_tensorflow_without_a_gpu_is_a_warning():
+    board = load_board("jetson-orin-nano").model_copy(update={"backend": "tensorflow"})
+    assert [list(judge(replace(SOUND, gpus=n), board))[-1].status for n in (0, 1)] == [
+        "warning",
+        "ok",
+    ]
+
+
+def test_a_damaged_bundle_is_named(tmp_path, head_bundle):
+    bundle = shutil.copytree(head_bundle, tmp_path / "bundle")
+    (bundle / "model.tflite").write_bytes(b"half")
+    assert (
+        "model.tflite is missing or damaged"
+        in faults(examine(bundle, None, None, None))["bundle"].found
+    )
+
+
+def test_a_state_is_left_as_it_was(tmp_path, head_bundle):
+    Learner.open(tmp_path / "state", head_bundle).close()
+    before = (tmp_path / "state/state.db").read_bytes()
+    findings = list(examine(tmp_path / "state", None, None, None))
+    assert (findings[-1].check, faults(findings)) == ("prediction", {})
+    assert (tmp_path / "state/state.db").read_bytes() == before
