@@ -155,7 +155,7 @@ def import_model(
     for node in network.nodes:
         if node.op == "softmax":
             raise refuse(
-                trace.owners[node.inputs[0]], "a softmax is supported only after the last Dense"
+                trace.owners[node.name], "a softmax is supported only after the last Dense"
             )
     return Imported(network, len(bias), pixels, tuple(trace.skipped))
 

@@ -267,7 +267,8 @@ def _border(op: str, attribute: str, sign: int) -> Callable[[Trace, Any, Value],
 def _dropout(trace: Trace, layer: Any, x: Value) -> Value:
     if not layer.rate:
         return x
-    wanted = (layer.noise_shape or (None, *x.shape))[1:]
+    whole_channels = type(layer).__name__ == "SpatialDropout2D"
+    wanted = (1, 1, None) if whole_channels else (layer.noise_shape or (None, *x.shape))[1:]
     shape = tuple(whole if n is None else n for n, whole in zip(wanted, x.shape, strict=True))
     return trace.add(layer, "dropout", [x], rate=float(layer.rate), noise_shape=shape)
 

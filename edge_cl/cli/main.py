@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from edge_cl.cli import build, edit, learner, simulate
+from edge_cl.cli import build, deploy, edit, learner, serve, simulate
 from edge_cl.errors import EdgeCLError
 
 app = typer.Typer(
@@ -27,6 +27,9 @@ for command in (
     learner.export,
     learner.rollback,
     learner.relearn,
+    serve.serve,
+    deploy.pack,
+    deploy.doctor,
 ):
     app.command()(command)
 app.add_typer(edit.classes, name="classes")

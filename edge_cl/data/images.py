@@ -99,6 +99,8 @@ def load_image(source: ImageSource) -> Image.Image:
         image = source if isinstance(source, Image.Image) else _decode(source)
         _check_size(*image.size)
         return _flatten(ImageOps.exif_transpose(image) or image)
+    except Image.DecompressionBombError as error:
+        raise ImageError(f"{describe(source)} has too many pixels: the limit is {MAX_PIXELS:,}.") from error
     except UnidentifiedImageError as error:
         raise ImageError(f"{describe(source)}: expected one of {', '.join(_FORMATS)}.") from error
     except Exception as error:  # decoders raise many kinds

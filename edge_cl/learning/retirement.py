@@ -13,7 +13,7 @@ _WINDOW = 12
 
 @dataclass
 class RetirementState:
-    """Per class: the CUSUM, the labels and mistakes before it rose, and what came since.
+    """Per class: the CUSUM, the labels and mistakes before it rose and since, and the latest examples.
 
     `claims` holds (id, wrong) of the latest examples that the model put into the class.
     """
@@ -47,7 +47,10 @@ class Retirement:
             claims[:] = [*claims[-2 * _WINDOW :], [example.id, wrong]]
             self._chart(example, wrong)
         labels = dict.fromkeys(scored.labels.tolist())
-        return [self.state.recent[label] for label in labels if self._changed(label)]
+        changed = {label: run for label in labels if self._changed(label, run := self._run(label))}
+        for label, run in list(changed.items()):
+            changed = self._partners(label, run) | changed
+        return list(changed.values())
 
     def _chart(self, example: Example, wrong: int) -> None:
         state, label = self.state, example.label
@@ -62,14 +65,35 @@ class Retirement:
         state.recent[label] = [*state.recent.get(label, [])[1 - _WINDOW :], example]
         if evidence <= 0:
             state.history[label] = [count + since[0] + 1, mistakes + since[1] + wrong]
-            state.pending[label], state.recent[label] = [0, 0], []
+            state.pending[label] = [0, 0]
 
-    def _changed(self, label: int) -> bool:
-        recent = self.state.recent[label]
-        if self.state.evidence[label] < self.threshold or not recent:
+    def _run(self, label: int) -> list[Example]:
+        """The latest examples since the CUSUM left zero."""
+        length = self.state.pending[label][0]
+        return self.state.recent[label][-length:] if length else []
+
+    def _changed(self, label: int, run: list[Example]) -> bool:
+        if self.state.evidence[label] < self.threshold or not run:
             return False
-        claims = [wrong for id_, wrong in self.state.claims.get(label, []) if id_ >= recent[0].id]
-        return len(claims) >= max(4, len(recent) / 2) and sum(claims) >= 0.75 * len(claims)
+        claims = [wrong for id_, wrong in self.state.claims.get(label, []) if id_ >= run[0].id]
+        return len(claims) >= max(4, len(run) / 2) and sum(claims) >= 0.75 * len(claims)
+
+    def _partners(self, label: int, run: list[Example]) -> dict[int, list[Example]]:
+        """Classes that traded places with this one. Once it is relearned, their own alarm may never come."""
+
+        def mostly_taken_for(claimant: int, examples: list[Example]) -> bool:
+            claimed = {id_ for id_, _ in self.state.claims.get(claimant, [])}
+            return sum(example.id in claimed for example in examples) > len(examples) / 3
+
+        since = {
+            other: [e for e in recent if e.id >= run[0].id]
+            for other, recent in self.state.recent.items()
+        }
+        return {
+            other: examples
+            for other, examples in since.items()
+            if mostly_taken_for(other, run) and mostly_taken_for(label, examples)
+        }
 
     def forget(self, removal: Removal) -> None:
         state, label = self.state, removal.label

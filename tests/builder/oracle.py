@@ -6,11 +6,8 @@ import tensorflow as tf
 
 from edge_cl.builder.keras_import import import_model
 from edge_cl.builder.writing import write_bundle
-from edge_cl.model.backends import open_model
-from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, MASKED, VELOCITY, Step
-
-CLASSES, SLOTS = 3, 5
-OFFSETS = np.where(np.arange(SLOTS) < CLASSES, 0, MASKED)
+from edge_cl.records import HEAD_BIAS, HEAD_KERNEL
+from tests.builder.stepping import CLASSES, SLOTS
 
 
 def classifier(body, shape, seed=0):
@@ -46,22 +43,6 @@ def keras_step(model, images, labels):
     gradients = {name(w): g.numpy() for w, g in zip(model.trainable_weights, found, strict=True)}
     statistics = {name(w): w.numpy() for w in model.weights if "moving" in w.path}
     return float(loss), gradients, statistics
-
-
-def relative_error(found, expected):
-    difference = sum(np.sum((found[n][..., : e.shape[-1]] - e) ** 2) for n, e in expected.items())
-    return np.sqrt(difference / sum(np.sum(e**2) for e in expected.values()))
-
-
-def our_step(bundle, images, labels, backend="litert"):
-    """With a rate of 1, the velocities after a first step are its gradients."""
-    model = open_model(bundle, backend)
-    latents = model.embed(images)
-    logits = model.infer(latents).logits[:, :CLASSES]
-    loss = model.train(Step(latents, labels, OFFSETS, learning_rate=1.0, momentum=0.5))
-    state = model.get_state()
-    gradients = {n.removeprefix(VELOCITY): v for n, v in state.items() if n.startswith(VELOCITY)}
-    return logits, loss, gradients, state
 
 
 def examples(shape, count, seed=0):

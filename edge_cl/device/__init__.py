@@ -1,0 +1,1 @@
+"""On a board: the service, cameras, sensors, deployment kits and the doctor."""

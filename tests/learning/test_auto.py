@@ -1,0 +1,189 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edge_cl.learning import checkpoint
+from edge_cl.learning.closed_form import ClosedForm
+from edge_cl.learning.ecdd import Ecdd
+from edge_cl.learning.parts import Removal
+from edge_cl.learning.retirement import Retirement
+from edge_cl.state import documents
+from tests.learning.streams import accuracy, loop_for, play, scored_of, stream_of
+
+THREE = ["red", "green", "blue"]
+
+
+@pytest.fixture(params=["head_bundle", "deep_bundle"])
+def bundle(request):
+    return request.getfixturevalue(request.param)
+
+
+def kinds(loop):
+    return [event.kind for event in loop.workspace.events]
+
+
+@pytest.mark.parametrize("p", [0.01, 0.1, 0.5])
+def test_the_chart_keeps_its_false_alarm_promise_at_any_error_rate(p):
+    chart, mistakes = Ecdd(1000), (np.random.default_rng(0).random(100_000) < p).tolist()
+    assert 10 < sum(chart.update([mistake]) for mistake in mistakes) <= 100
+
+
+@given(st.lists(st.booleans(), max_size=300), st.integers(1, 64))
+def test_the_chart_does_not_depend_on_the_batch_size(mistakes, size):
+    single, batched = Ecdd(), Ecdd()
+    fired = [single.update([mistake]) for mistake in mistakes]
+    for start in range(0, len(mistakes), size):
+        assert batched.update(mistakes[start : start + size]) == any(fired[start : start + size])
+    assert single.state == batched.state
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_constant_input_raises_no_alarm(constant):
+    assert not Ecdd().update([constant] * 5000)
+
+
+def test_a_new_class_works_from_its_first_example(bundle):
+    loop = loop_for(bundle)
+    play(loop, stream_of(loop, ["red", "green"], 4))
+    (batch,) = stream_of(loop, ["blue"], 1, size=1, first_slot=2, first_id=1000)
+    list(loop.observe(batch))
+    assert accuracy(loop, THREE) > 0.9
+
+
+def test_it_trains_ever_more_rarely_while_it_is_right(bundle):
+    loop = loop_for(bundle)
+    play(loop, stream_of(loop, THREE, 100))
+    assert kinds(loop).count("trained") < 12
+    assert set(kinds(loop)) == {"trained"}
+
+
+def test_five_examples_outlast_five_thousand_of_another_class(bundle):
+    loop = loop_for(bundle, memory={"size": 200})
+    play(loop, stream_of(loop, ["red"], 1, size=5))
+    play(loop, stream_of(loop, ["purple"], 157, first_slot=1, first_id=100))
+    assert accuracy(loop, ["red", "purple"]) > 0.9
+
+
+@pytest.mark.parametrize("size", [1, 32])
+def test_swapped_labels_are_learned_only_with_the_detector(bundle, size):
+    swapped, found = ["green", "red", "blue"], {}
+    for detect in (True, False):
+        loop = loop_for(bundle, auto={"detect_drift": detect})
+        play(loop, stream_of(loop, THREE, 33))
+        for batch in stream_of(loop, swapped, 192 // size, size, first_id=5000):
+            list(loop.observe(batch) or ())
+        found[detect] = accuracy(loop, swapped), kinds(loop).count("retired")
+    assert found[True][0] > 0.95 and found[True][1] == 2
+    assert found[False][0] < 0.5 and found[False][1] == 0
+
+
+def test_a_class_that_is_only_missed_is_not_retired():
+    retirement, nothing = Retirement(), np.zeros((40, 1))
+    assert not retirement.update(scored_of([0, 1] * 20, nothing))
+    assert not retirement.update(scored_of([0, 1] * 20, nothing, 100, predicted=[1, 1] * 20))
+
+
+def test_corrections_that_were_picked_out_retire_nothing():
+    retirement, nothing = Retirement(), np.zeros((40, 1))
+    retirement.update(scored_of([0, 1] * 20, nothing))
+    swapped = scored_of([0, 1] * 20, nothing, 100, predicted=[1, 0] * 20)
+    assert not retirement.update(
+        replace(swapped, batch=replace(swapped.batch, representative=False))
+    )
+    assert len(retirement.update(swapped)) == 2
+
+
+def test_an_update_that_hurts_is_rolled_back_and_reported(deep_bundle):
+    loop = loop_for(deep_bundle)
+    play(loop, stream_of(loop, THREE, 8))
+    sgd = loop.strategy.trainer.sgd.inner
+    sgd.settings = sgd.settings.model_copy(
+        update={"max_rate": 1e6, "step_limit": 1e6, "max_steps": 5}
+    )
+    play(loop, stream_of(loop, ["yellow"], 1, first_slot=3, first_id=1000))
+    assert "rolled back" in kinds(loop)
+    assert sgd.state.caution < 1
+    scored = loop.workspace.score(stream_of(loop, THREE, 1, first_id=9000)[0])
+    assert np.mean(scored.logits[:, :3].argmax(1) == scored.labels) > 0.9
+
+
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_the_running_moments_are_exact_in_any_order_and_after_a_removal(seed, size):
+    rng = np.random.default_rng(seed)
+    features, labels, fit = rng.normal(size=(30, 4)), rng.permutation(30) % 3, ClosedForm()
+    for start in range(0, 30, size):
+        fit.absorb(
+            scored_of(labels[start : start + size].tolist(), features[start : start + size], start)
+        )
+    fit.forget(Removal(labels[7], scored_of([labels[7]], features[7:8], 7)))
+    features, labels = np.delete(features, 7, 0), np.delete(labels, 7)
+    means = np.array([features[labels == label].mean(0) for label in range(3)])
+    np.testing.assert_allclose([fit.state.means[label] for label in range(3)], means, atol=1e-9)
+    np.testing.assert_allclose(
+        fit.state.scatter, (features - means[labels]).T @ (features - means[labels]), atol=1e-9
+    )
+    assert fit.state.freedom == 29 - 3
+
+
+def test_ncm_is_the_nearest_mean_and_slda_the_nearest_by_mahalanobis(head_bundle):
+    for name in ("ncm", "slda"):
+        loop = loop_for(head_bundle, name)
+        batches = stream_of(loop, ["red", "purple", "blue"], 6)
+        play(loop, batches)
+        features = np.array([e.latent for batch in batches for e in batch.examples], np.float64)
+        labels = np.arange(len(features)) % 3
+        means = np.array([features[labels == label].mean(0) for label in range(3)])
+        spread = (features - means[labels]).T @ (features - means[labels]) / (len(features) - 3)
+        metric = np.eye(24) if name == "ncm" else np.linalg.inv(spread + 1e-4 * np.eye(24))
+        probes = (np.random.default_rng(0).dirichlet(np.ones(3), 200) @ means).astype(np.float16)
+        gaps = probes[:, None] - means
+        expected = np.einsum("nkf,fg,nkg->nk", gaps, metric, gaps).argmin(1)
+        assert (
+            np.mean(loop.workspace.model.infer(probes).logits[:, :3].argmax(1) == expected) > 0.99
+        )
+
+
+NAMES = [
+    "auto",
+    "no-rehearsal",
+    "conr-2",
+    "conr-conv",
+    "drifta-2",
+    "2drifta-dyn-5",
+    "2drifta-conv",
+    "slda",
+    "ncm",
+]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_restored_loop_carries_on_exactly(name, bundle):
+    whole, resumed = (
+        loop_for(bundle, name, convergence={"max_passes": 3}),
+        loop_for(bundle, name, convergence={"max_passes": 3}),
+    )
+    batches = stream_of(whole, ["red", "green"], 3, 20) + stream_of(
+        whole, THREE, 3, 20, first_id=500
+    )
+    for batch in batches[:4]:
+        list(whole.observe(batch) or ())
+    arrays = {}
+    saved = documents.encode(checkpoint.save(whole), "", arrays)
+    checkpoint.restore(resumed, documents.decode(saved, "", arrays.get))
+    resumed.workspace.model.set_state(whole.workspace.model.get_state())
+    for loop in (whole, resumed):
+        play(loop, batches[4:])
+    for key, value in whole.workspace.model.get_state().items():
+        np.testing.assert_array_equal(resumed.workspace.model.get_state()[key], value)
+
+
+def test_offline_learns_classes_that_came_one_after_another(head_bundle):
+    loop = loop_for(head_bundle, "offline")
+    play(
+        loop, [b for i, c in enumerate(THREE) for b in stream_of(loop, [c], 2, 32, i, 100 * i + 1)]
+    )
+    assert kinds(loop) == ["trained"]
+    assert accuracy(loop, THREE) == 1

@@ -1,0 +1,198 @@
+"""What every backend must do. It runs on whichever runtimes are installed."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edge_cl.model.backends import open_model
+from edge_cl.model.bundle import STARTER, Bundle
+from edge_cl.model.litert import Interpreter
+from edge_cl.model.predictor import Predictor
+from edge_cl.model.templates import fill
+from edge_cl.records import HEAD_KERNEL, MASKED, Step, at_rest
+
+RELEASED = Path(__file__).parents[1] / "released"
+needs_tensorflow = pytest.mark.skipif(
+    not importlib.util.find_spec("tensorflow"), reason="no TensorFlow"
+)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param((RELEASED / "bundle-1-deep", "litert"), id="deep"),
+        pytest.param((RELEASED / "bundle-1-head", "litert"), id="head"),
+        pytest.param((STARTER, "litert"), id="starter"),
+        pytest.param((STARTER, "tensorflow"), id="starter-tensorflow", marks=needs_tensorflow),
+    ]
+)
+def fresh(request):
+    folder, backend = request.param
+    return lambda: open_model(Bundle.open(folder), backend, threads=1)
+
+
+def images_for(model, count, seed=0):
+    """Class k is bright in the k-th third of its rows."""
+    shape, labels = model.bundle.manifest.input_shape, np.arange(count) % 3
+    images = np.random.default_rng(seed).integers(0, 100, (count, *shape), np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        image[: (label + 1) * shape[0] // 3] += 150
+    return images, labels
+
+
+def step_for(model, count=32, seed=0, **options):
+    images, labels = images_for(model, count, seed)
+    offsets = np.where(np.arange(model.spec.max_classes) < 3, 0, MASKED)
+    return Step(
+        model.embed(images),
+        labels,
+        offsets,
+        **{"learning_rate": 0.02, "noise_seed": seed} | options,
+    )
+
+
+def assert_same(first, second, **tolerance):
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], err_msg=name, **tolerance)
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.9])
+def test_training_lowers_the_loss(fresh, momentum):
+    model = fresh()
+    losses = [
+        model.train(step_for(model, seed=i, momentum=momentum, learning_rate=0.2 * (1 - momentum)))
+        for i in range(60)
+    ]
+    assert np.mean(losses[-5:]) < 0.9 * losses[0]
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 32, 33])
+def test_an_image_scores_the_same_alone_in_any_batch_and_twice(fresh, count):
+    model = fresh()
+    model.train(step_for(model))
+    latents = model.embed(images_for(model, count)[0])
+    together = model.infer(latents)
+    assert together.logits.shape == (count, model.spec.max_classes)
+    assert together.features.shape == (count, model.spec.feature_size)
+    np.testing.assert_array_equal(model.infer(latents).logits, together.logits)
+    for latent, logits in zip(latents, together.logits, strict=True):
+        np.testing.assert_allclose(model.infer(latent[None]).logits[0], logits, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 3, 31])
+def test_examples_without_weight_do_not_change_the_update(fresh, count):
+    padded, weighted = fresh(), fresh()
+    for seed in range(2):  # the first step only moves a head of zeros
+        loss = padded.train(step_for(padded, count, seed))
+        assert weighted.train(
+            step_for(weighted, 32, seed, weights=np.arange(32) < count)
+        ) == pytest.approx(loss, abs=1e-5)
+    assert_same(padded.get_state(), weighted.get_state(), atol=1e-5)
+
+
+def test_twenty_steps_a_restart_and_twenty_more_equal_forty(fresh):
+    whole = fresh()
+    steps = [step_for(whole, seed=i, momentum=0.9, learning_rate=0.005) for i in range(40)]
+    for step in steps[:20]:
+        whole.train(step)
+    resumed = fresh()
+    resumed.set_state(whole.get_state())
+    for step in steps[20:]:
+        assert resumed.train(step) == whole.train(step)
+    assert_same(resumed.get_state(), whole.get_state(), rtol=0)
+
+
+def test_the_lean_step_equals_the_general_one(fresh):
+    lean, general = fresh(), fresh()
+    for seed in range(3):
+        loss = lean.train(step_for(lean, seed=seed, weight_decay=0.01))
+        assert general.train(
+            step_for(general, seed=seed, weight_decay=0.01, step_limit=1e9)
+        ) == pytest.approx(loss, rel=1e-4)
+    assert_same(at_rest(lean.get_state()), at_rest(general.get_state()), atol=1e-5)
+
+
+def test_momentum_decay_and_the_step_limit_follow_their_formulas(starter):
+    model = open_model(Bundle.open(starter))
+    start = model.get_state()
+
+    def change(steps=1, **options):
+        model.set_state(start)
+        losses = [model.train(step_for(model, **options)) for _ in range(steps)]
+        return losses[0], {n: start[n] - value for n, value in at_rest(model.get_state()).items()}
+
+    loss, gradient = change(learning_rate=1.0)
+    decayed_loss, decayed = change(learning_rate=1.0, weight_decay=0.1)
+    kernels = [name for name in gradient if name.endswith("kernel")]
+    assert decayed_loss - loss == pytest.approx(
+        0.05 * sum((start[n] ** 2).sum() for n in kernels), rel=1e-4
+    )
+    assert_same(
+        decayed, {n: g + 0.1 * start[n] * (n in kernels) for n, g in gradient.items()}, atol=1e-5
+    )
+    polyak = 0.3 * loss / sum((g**2).sum() for g in gradient.values())
+    assert_same(
+        change(learning_rate=1.0, step_limit=0.3)[1],
+        {n: polyak * g for n, g in gradient.items()},
+        atol=1e-5,
+    )
+    twice = change(2, learning_rate=1e-5, momentum=0.5)[1][HEAD_KERNEL]
+    assert np.linalg.norm(twice) / np.linalg.norm(gradient[HEAD_KERNEL]) == pytest.approx(
+        2.5e-5, rel=0.02
+    )
+
+
+def test_a_masked_slot_gets_no_gradient(fresh):
+    model = fresh()
+    before = model.get_state()[HEAD_KERNEL]
+    model.train(step_for(model))
+    moved = (model.get_state()[HEAD_KERNEL] != before).any(0)
+    assert moved.tolist() == [slot < 3 for slot in range(model.spec.max_classes)]
+
+
+def test_a_wrong_shape_is_refused_and_not_resized(fresh):
+    model = fresh()
+    with pytest.raises(ValueError, match="1 to 32 examples"):
+        model.train(step_for(model, 33))
+    with pytest.raises(ValueError, match="uint8 images"):
+        model.embed(np.zeros((1, 5, 5, 3), np.uint8))
+
+
+def test_the_filled_templates_give_the_live_scores(fresh):
+    model = fresh()
+    for seed in range(10):
+        model.train(step_for(model, seed=seed))
+    images, slots = images_for(model, 3, seed=99)[0], [2, 0]
+    odds = np.exp(model.infer(model.embed(images)).logits[:, slots])
+    export, predictor = (
+        Interpreter(fill(model.bundle, "export", model.get_state(), slots)),
+        Predictor(model.bundle),
+    )
+    predictor.load(model.get_state(), slots)
+    for image, expected in zip(images, odds / odds.sum(1, keepdims=True), strict=True):
+        scores = predictor.scores(predictor.features(image))
+        np.testing.assert_allclose(scores, expected, atol=1e-3)  # stored latents are float16
+        found = export("serving_default", {"image": image[None]})["probabilities"]
+        np.testing.assert_allclose(found, [scores], atol=1e-5)
+
+
+@needs_tensorflow
+def test_a_state_moves_between_the_backends(starter):
+    lite, native = (
+        open_model(Bundle.open(starter), backend) for backend in ("litert", "tensorflow")
+    )
+    lite.train(step_for(lite, momentum=0.9))
+    native.set_state(lite.get_state())
+    step = step_for(lite, seed=1, momentum=0.9, weight_decay=1e-3, step_limit=0.5)
+    assert native.train(step) == pytest.approx(lite.train(step), rel=1e-4)
+    assert_same(native.get_state(), lite.get_state(), atol=1e-5)
+
+
+def test_ci_runs_in_the_environment_that_it_means_to():
+    if not (expected := os.environ.get("EDGE_CL_EXPECTED_MODULES")):
+        pytest.skip("only CI says which modules to expect")
+    modules = ("tensorflow", "ai_edge_litert", "tflite_runtime")
+    assert [name for name in modules if importlib.util.find_spec(name)] == expected.split(",")

@@ -1,0 +1,77 @@
+"""Avalanche's replay on a stream that `streams.py` saved, from the same first weights and exemplars.
+
+Each batch of the stream is one experience. Prints the average accuracy and the CPU seconds as JSON.
+"""
+
+import json
+import sys
+import time
+
+import numpy as np
+import torch
+from avalanche.benchmarks import benchmark_from_datasets
+from avalanche.benchmarks.scenarios.online import split_online_stream
+from avalanche.benchmarks.utils import as_taskaware_classification_dataset
+from avalanche.training import Replay
+from avalanche.training.plugins import EvaluationPlugin
+from torch.utils.data import TensorDataset
+from with_torch import small_cnn
+
+
+def images(array):
+    return torch.from_numpy(array).permute(0, 3, 1, 2) / 255
+
+
+def warmed_up(arrays):
+    model = small_cnn()
+    kernels = [arrays[f"weight{i}"] for i in range(0, 8, 2)]
+    kernels[2] = (
+        kernels[2].reshape(7, 7, 32, 64).transpose(2, 0, 1, 3).reshape(-1, 64)
+    )  # to channels first
+    with torch.no_grad():
+        for i, layer in enumerate(layer for layer in model if hasattr(layer, "weight")):
+            kernel = torch.from_numpy(kernels[i])
+            layer.weight.copy_(kernel.permute(3, 2, 0, 1) if kernel.ndim == 4 else kernel.T)
+            layer.bias.copy_(torch.from_numpy(arrays[f"weight{2 * i + 1}"]))
+    return model.to(memory_format=torch.channels_last)
+
+
+def experiences(x, y, size):
+    dataset = TensorDataset(images(x), torch.from_numpy(y).long())
+    dataset.targets = y.tolist()
+    benchmark = benchmark_from_datasets(train=[as_taskaware_classification_dataset(dataset)])
+    return split_online_stream(benchmark.train_stream, size, shuffle=False)
+
+
+def main(file, threads, passes, rate):
+    torch.set_num_threads(int(threads))
+    torch.manual_seed(0)
+    arrays = dict(np.load(file))
+    model, accuracies, spent = warmed_up(arrays), [], 0.0
+    strategy = Replay(
+        model=model,
+        optimizer=torch.optim.SGD(model.parameters(), float(rate)),
+        criterion=torch.nn.CrossEntropyLoss(),
+        mem_size=2000,
+        train_mb_size=32,
+        train_epochs=int(passes),
+        evaluator=EvaluationPlugin(loggers=None),
+    )
+    (exemplars,) = experiences(
+        arrays["exemplar_x"], arrays["exemplar_y"], len(arrays["exemplar_y"])
+    )
+    strategy.plugins[0].storage_policy.post_adapt(strategy, exemplars)
+    test_x, test_y = images(arrays["test_x"]), torch.from_numpy(arrays["test_y"])
+    for step, experience in enumerate(experiences(arrays["x"], arrays["y"], 32)):
+        start = time.process_time()
+        strategy.train(experience, num_workers=0)
+        spent += time.process_time() - start
+        if step % 25 == 12:
+            with torch.no_grad():
+                predicted = torch.cat([model(part).argmax(1) for part in test_x.split(250)])
+            accuracies.append((predicted == test_y).float().mean().item())
+    print(json.dumps({"average_accuracy": np.mean(accuracies), "cpu_seconds": spent}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
