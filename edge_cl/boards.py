@@ -101,7 +101,7 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The file's values, laid over those of the profile that it extends."""
     if path.resolve() in children:
         raise EdgeCLError(f"{path} extends itself. Extend one of: {', '.join(board_names())}.")
-    values = {"name": path.stem} | read_yaml(path)
+    values: dict[str, Any] = {"name": path.stem} | read_yaml(path)
     version = str(values.get("format_version", FORMAT_VERSION))
     if version.isdecimal() and int(version[:9]) > FORMAT_VERSION:
         raise EdgeCLError(

@@ -13,7 +13,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.parse
 import urllib.request
 from pathlib import Path
@@ -29,7 +28,8 @@ from edge_cl.model.litert import Interpreter
 
 RELEASED = Path(__file__).parents[1] / "tests" / "released"
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 40), "blue": (30, 40, 220)}
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
+BRIEF = {"auto": {"max_steps": 12}}
 CPUINFO = """processor\t: 0
 Features\t: half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva idivt fp asimd
 CPU implementer\t: 0x41
@@ -58,7 +58,7 @@ for bundle in map(Bundle.open, sys.argv[3:]):
     results[f"{name}: loss"] = loss
     results[f"{name}: weights"] = np.concatenate([w.ravel() for w in model.get_state().values()])
     if "deep" not in name:  # that one is the kit's, and learns by the command line
-        brief = {"auto": {"max_steps": 2}}
+        brief = {"auto": {"max_steps": 2}, "memory": {"size": 30}}
         with edge_cl.Learner.open(out / name, bundle.folder, settings=brief, threads=1) as learner:
             learner.learn(photos, [p.parent.name if "head" in name else "Coat" for p in photos])
             results[f"{name}: scores"] = [list(learner.predict(p).scores.values()) for p in photos]
@@ -209,43 +209,35 @@ def ask_service(prefix: Path, photo: Path) -> list[float]:
             service.terminate()
 
 
-def check(system: System, work: Path, photos: Path, expected: dict) -> bool:
-    started, prefix = time.monotonic(), work / "installed"
-    board = next(
-        name
-        for name in ("pi-4", "jetson-orin-nano", *board_names())
-        if system.name in load_board(name).systems
-    )
+def pack_and_install(system: System, state: Path, work: Path) -> Path:
+    boards = ("pi-4", "jetson-orin-nano", *board_names())
+    board = next(name for name in boards if system.name in load_board(name).systems)
     print(f"{system.title} on {board}", flush=True)
-    python = emulated_python(system, work)
+    python, prefix = emulated_python(system, work), work / "installed"
     options = ("--board", board, "--system", system.name, "--out", work / "kit.tar.gz")
-    run(sys.executable, "-m", "edge_cl", "pack", RELEASED / "bundle-1-deep", *options)
+    run(sys.executable, "-m", "edge_cl", "pack", state, *options)
     run("tar", "xf", work / "kit.tar.gz", "-C", work)
     offline = ["unshare", "--map-root-user", "--net"]
-    if subprocess.run([*offline, "true"], capture_output=True, check=False).returncode:
+    if subprocess.run(["env", *offline, "true"], capture_output=True, check=False).returncode:
         print("  (there are no network namespaces here, so the installer is not cut off)")
         offline = []
     installer = (work / "kit/install.sh", "--prefix", prefix, "--python", python, "--no-service")
-    print(
-        *(f"  {line}" for line in run(*offline, *installer).splitlines() if line.startswith("ok")),
-        sep="\n",
-        flush=True,
-    )
+    for line in run(*offline, *installer).splitlines():
+        if line.startswith("ok"):
+            print(f"  {line}", flush=True)
     run("systemd-analyze", "verify", prefix / "edge-cl.service")
-    found = exercise(
-        [prefix / "bin/edge-cl"],
-        prefix / "current/bin/python",
-        prefix / "state",
-        photos,
-        work / "results",
-    )
+    return prefix
+
+
+def agrees(prefix: Path, photos: Path, expected: dict) -> bool:
+    edge_cl, python = [prefix / "bin/edge-cl"], prefix / "current/bin/python"
+    found = exercise(edge_cl, python, prefix / "state", photos, prefix.with_name("results"))
     found["service: scores"] = ask_service(prefix, photos / "blue/0.png")
     gaps = {
         name: np.abs(np.subtract(found[name], expected[name])).max() for name in sorted(expected)
     }
     for name, gap in gaps.items():
-        print(f"  {'ok' if gap <= TOLERANCE else 'FAULT':9}{name} within {gap:.0e}")
-    print(f"  {time.monotonic() - started:.0f} s", flush=True)
+        print(f"  {'ok' if gap <= TOLERANCE else 'FAULT':9}{name} within {gap:.0e}", flush=True)
     return all(gap <= TOLERANCE for gap in gaps.values())
 
 
@@ -268,11 +260,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         work = (options.keep or Path(temporary)).resolve()
         write_photos(photos := work / "photos")
-        Learner.open(work / "state", RELEASED / "bundle-1-deep").close()
+        for name in ("state", "unlearned"):
+            Learner.open(work / name, RELEASED / "bundle-1-deep", settings=BRIEF).close()
         here = [sys.executable, "-m", "edge_cl"]
         expected = exercise(here, sys.executable, work / "state", photos, work / "results")
         expected["service: scores"] = expected["bundle-1-deep: scores"][0]
-        failed = [name for name in names if not check(SYSTEMS[name], work / name, photos, expected)]
+        failed = []
+        for name in names:
+            prefix = pack_and_install(SYSTEMS[name], work / "unlearned", work / name)
+            if not agrees(prefix, photos, expected):
+                failed.append(name)
     sys.exit(f"These disagree with this machine: {', '.join(failed)}" if failed else 0)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from edge_cl.learning.methods.replay import Replay
-from edge_cl.learning.parts import Alarm, Training, Workspace
+from edge_cl.learning.parts import Alarm, Removal, Training, Workspace
 from edge_cl.learning.settings import GmedSettings, Settings
 from edge_cl.records import INPUT_GRADIENTS, Array, Example, Step
 
@@ -51,6 +51,10 @@ class Gmed:
             state.latents[example.id] = example.latent + stride * s.decay**edits * direction
             state.edits[example.id] = edits + 1
         return [example._replace(latent=state.latents[example.id]) for example in old]
+
+    def forget(self, removal: Removal) -> None:
+        """The edits are dropped, since they do not say which class they are of."""
+        self.state = GmedState()
 
 
 def _gradients(probe: Step, workspace: Workspace) -> Array:

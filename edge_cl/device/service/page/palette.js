@@ -2,12 +2,14 @@
 
 import { button, dialog, el, field, reporting } from "./ui.js";
 
+const HUES = [345, 40, 262, 165, 208, 100, 305, 18];
+
 export const known = { labels: [] };
 
 export function tinted(node, label) {
   const index = known.labels.indexOf(label);
   node.classList.toggle("tinted", index >= 0);
-  node.style.setProperty("--hue", (168 + index * 137.5) % 360);
+  node.style.setProperty("--hue", HUES[index] ?? (index * 137.5) % 360);
   return node;
 }
 

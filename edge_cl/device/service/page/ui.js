@@ -53,7 +53,7 @@ export function reporting(action) {
 }
 
 export function dialog(title, ...content) {
-  const close = Object.assign(button(".small", "Close", () => box.close()), { tabIndex: 0 });
+  const close = button(".small", "Close", () => box.close());
   const box = el("dialog", { onclose: () => box.remove() },
     el("h2", {}, el("span", {}, title), close), ...content, el("p.error", { role: "alert" }));
   document.body.append(box);

@@ -1,0 +1,67 @@
+"""A service in this process, on a real socket, with its hardware passed in."""
+
+import importlib.util
+import threading
+from contextlib import ExitStack
+
+import pytest
+
+from edge_cl.learner.live import LiveLearner, Pacing
+
+QUICK = Pacing(quiet_s=0.1, retry_s=0.1, poll_s=0.02)
+_SERVE = ("fastapi", "uvicorn", "python_multipart", "prometheus_client", "paho", "httpx")
+
+
+@pytest.fixture
+def serve_extra():
+    if missing := [name for name in _SERVE if not importlib.util.find_spec(name)]:
+        pytest.skip(f"needs the serve extra and httpx; missing: {', '.join(missing)}")
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def live(tmp_path, head_bundle, stack):
+    """A function that opens and starts a live learner on `tmp_path / "state"`."""
+
+    def start(pause_reason=lambda: None, pacing=QUICK, bundle=head_bundle, **options):
+        learner = LiveLearner.open(tmp_path / "state", bundle, threads=1, **options)
+        stack.enter_context(learner).start(pause_reason, pacing)
+        return learner
+
+    return start
+
+
+@pytest.fixture
+def serve(serve_extra, live, stack):
+    """A function that starts a service, and returns an HTTP client with it as `.service`."""
+    import httpx
+
+    from edge_cl.device.service.config import ServiceConfig
+    from edge_cl.device.service.sensors import Governor, Reading
+    from edge_cl.device.service.server import Server, listen, url_of
+    from edge_cl.device.service.service import Service
+    from edge_cl.device.service.systemd import Notifier
+
+    def start(source=None, token=None, governor=None, notifier=None, **config):
+        governor = governor or Governor(Reading)
+        service = Service(live(governor.pause_reason), ServiceConfig(**config), source, governor)
+        stack.callback(service.close)
+        service.start()
+        listener = stack.enter_context(listen("127.0.0.1", 0))
+        server = Server(service, token, notifier or Notifier())
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(setattr, server, "should_exit", True)
+        client = httpx.Client(base_url=url_of(listener), timeout=60, trust_env=False)
+        client.service = service
+        stack.callback(client.close)
+        client.get("/healthz")
+        return client
+
+    return start
