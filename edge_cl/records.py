@@ -100,7 +100,7 @@ class ModelSpec:
     """What learning needs to know about a model. With `head_only`, features never change.
 
     `pixel_shape` is the images' shape where latents are pixels, and `convolutional` says whether a
-    convolution trains. A `Model` knows these two; a bundle's own spec leaves them out.
+    convolution trains.
     """
 
     batch_size: int

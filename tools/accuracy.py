@@ -39,7 +39,11 @@ class Latents:
 
 def embedded(bundle: Bundle, source: str, file: Path) -> Latents:
     if not file.exists():
-        data, model, shape = load_dataset(source), open_model(bundle), bundle.manifest.input_shape
+        data, model, shape = (
+            load_dataset(source),
+            open_model(bundle, threads=1),
+            bundle.manifest.input_shape,
+        )
         x, xt = (model.embed(part.pixels(shape)) for part in (data.train, data.test))
         paths = np.array([] if data.image_shape else [str(path) for path in data.train.images])
         np.savez(file, x=x, y=data.train.labels, xt=xt, yt=data.test.labels, paths=paths)

@@ -95,4 +95,5 @@ def print_outcome(outcome: "Outcome") -> None:
         print_table(["strategy", *titles], table.rows)
         print(textwrap.fill(table.caption, 88), end="\n\n" if table.caption else "\n")
     print(f"Results: {outcome.report or outcome.out / 'summary.json'}")
-    print(f"Learners, to export or to teach further: {outcome.out / 'states'}")
+    if any(result.summary["state"] for result in outcome.results):
+        print(f"Learners, to export or to teach further: {outcome.out / 'states'}")

@@ -100,7 +100,9 @@ def load_image(source: ImageSource) -> Image.Image:
         _check_size(*image.size)
         return _flatten(ImageOps.exif_transpose(image) or image)
     except Image.DecompressionBombError as error:
-        raise ImageError(f"{describe(source)} has too many pixels: the limit is {MAX_PIXELS:,}.") from error
+        raise ImageError(
+            f"{describe(source)} has too many pixels: the limit is {MAX_PIXELS:,}."
+        ) from error
     except UnidentifiedImageError as error:
         raise ImageError(f"{describe(source)}: expected one of {', '.join(_FORMATS)}.") from error
     except Exception as error:  # decoders raise many kinds

@@ -311,7 +311,8 @@ class Learner:
 
 def _check_runs(bundle: Bundle, strategy: str, settings: Mapping[str, Any], backend: str) -> None:
     open_model(bundle, backend)
-    strategies.make_strategy(strategy, validate(Settings, settings, "settings"), bundle.spec)
+    made = strategies.make_strategy(strategy, validate(Settings, settings, "settings"), bundle.spec)
+    strategies.check_deployable(strategy, made)
 
 
 def _create(

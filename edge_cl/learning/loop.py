@@ -9,6 +9,7 @@ import numpy as np
 from edge_cl.learning.parts import (
     Absorbing,
     Alarm,
+    Answering,
     Forgetting,
     Holding,
     Memory,
@@ -34,7 +35,10 @@ class Strategy:
     max_postponed: int
     retirement: Retirement | None = None
     sees_future: bool = False
-    needs_tasks: bool = False
+
+    @property
+    def answering(self) -> Answering | None:
+        return self.trainer if isinstance(self.trainer, Answering) else None
 
 
 def parts_of(part: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -48,7 +52,9 @@ def parts_of(part: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 class Loop:
     def __init__(self, model: Model, strategy: Strategy, seed: int = 0) -> None:
         self.strategy = strategy
-        self.workspace = Workspace(model, strategy.memory, np.random.default_rng(seed))
+        self.workspace = Workspace(
+            model, strategy.memory, np.random.default_rng(seed), answering=strategy.answering
+        )
         self.last_scored: Scored | None = None
         parts = [part for _, part in parts_of(strategy)]
         self._absorbing = [part for part in parts if isinstance(part, Absorbing)]

@@ -64,6 +64,13 @@ class Memory(Protocol):
     def update(self, scored: Scored, rng: np.random.Generator) -> None: ...
 
 
+@runtime_checkable
+class Answering(Protocol):
+    """A part that predicts in the model's place. No STATE or export can hold what it knows."""
+
+    def answer(self, latents: Array, model: Model) -> Inference: ...
+
+
 @dataclass
 class WorkspaceState:
     """`trained` counts, for each class that the model can predict, the examples trained on."""
@@ -84,6 +91,7 @@ class Workspace:
     state: WorkspaceState = field(default_factory=WorkspaceState)
     events: list[Event] = field(default_factory=list)
     batch: Batch = field(default_factory=lambda: Batch(()))
+    answering: Answering | None = None
 
     def mask(self, slots: Collection[int] | None = None) -> Array:
         """Logit offsets that leave only `slots` in play: by default, the known classes."""
@@ -92,7 +100,10 @@ class Workspace:
         return offsets
 
     def infer(self, examples: Sequence[Example]) -> Inference:
-        return self.model.infer(latents_of(examples))
+        latents = latents_of(examples)
+        if self.answering:
+            return self.answering.answer(latents, self.model)
+        return self.model.infer(latents)
 
     def score(self, batch: Batch) -> Scored:
         inference = self.infer(batch.examples)

@@ -112,6 +112,13 @@ class MocaSettings(Section):
     strength: Annotated[float, Field(ge=0, le=1000)] = 1.5
 
 
+class OddlSettings(Section):
+    threshold: Fraction = 0.2
+    every: Count = 5
+    passes: Annotated[int, Field(ge=1, le=1000)] = 1
+    vae_rate: Positive = 0.001
+
+
 class Settings(Section):
     memory: MemorySettings = MemorySettings()
     detector: DetectorSettings = DetectorSettings()
@@ -127,3 +134,4 @@ class Settings(Section):
     gmed: GmedSettings = GmedSettings()
     pcr: PcrSettings = PcrSettings()
     moca: MocaSettings = MocaSettings()
+    oddl: OddlSettings = OddlSettings()

@@ -88,14 +88,13 @@ class Method:
 
     trainer: str
     ability: str | None = None
-    needs_tasks: bool = False
 
     def __call__(self, s: Settings, spec: ModelSpec, count: int) -> Strategy:
         file, function = self.trainer.split(".")
         trainer = getattr(importlib.import_module(f"edge_cl.learning.methods.{file}"), function)(s)
         per_class = _PAPER_PER_CLASS if self.ability == OWM else sys.maxsize
         memory = _memory(s, "reservoir", per_class)
-        return Strategy(Always(), trainer, memory, s.memory.postponed, needs_tasks=self.needs_tasks)
+        return Strategy(Always(), trainer, memory, s.memory.postponed)
 
 
 STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
@@ -114,18 +113,19 @@ STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
     "slda": lambda s, spec, n: _slda(s, spec),
     "offline": lambda s, spec, n: _offline(s),
     "owm": Method("owm.owm", OWM),
-    "tsr": Method("tsr.tsr", OWM, needs_tasks=True),
-    "tsr-random": Method("tsr_random.tsr_random", OWM, needs_tasks=True),
+    "tsr": Method("tsr.tsr", OWM),
+    "tsr-random": Method("tsr_random.tsr_random", OWM),
     "tf-tsr": Method("tf_tsr.tf_tsr", OWM),
     "tf-tsr-no-replay": Method("tf_tsr.without_replay", OWM),
     "tf-tsr-no-recognition": Method("tf_tsr.without_recognition", OWM),
-    "cec": Method("cec.cec", OWM, needs_tasks=True),
+    "cec": Method("cec.cec", OWM),
     "er": Method("er.er"),
     "er-ace": Method("er_ace.er_ace"),
     "der++": Method("derpp.derpp", DISTILLATION),
     "gmed": Method("gmed.gmed", INPUT_GRADIENTS),
     "pcr": Method("pcr.pcr", COSINE),
     "moca": Method("moca.moca", COSINE),
+    "oddl": Method("oddl.oddl"),
 }
 
 
@@ -163,4 +163,14 @@ def make_strategy(name: str, settings: Settings, spec: ModelSpec) -> Strategy:
             f"This bundle lacks the training step that '{row}' needs. Build it again, adding this "
             f"to its options: edge-cl build NETWORK --out BUNDLE --for-strategy {row}"
         )
+    if row == "oddl" and not spec.pixel_shape:
+        raise EdgeCLError("oddl's VAEs model pixels. Build the bundle with --trainable all.")
     return STRATEGIES[row](settings, spec, count)
+
+
+def check_deployable(name: str, strategy: Strategy) -> None:
+    if strategy.answering:
+        raise EdgeCLError(
+            f"'{name}' predicts with a growing mixture of models, which no STATE or board can hold. "
+            "It runs only in `edge-cl simulate`, without --board."
+        )

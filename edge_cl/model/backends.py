@@ -1,7 +1,6 @@
 """The `Model` protocol over a bundle's signatures, on either backend."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -29,12 +28,7 @@ class BundleModel:
 
     def __init__(self, bundle: Bundle, backend: str, threads: int | None) -> None:
         self.bundle, self._backend, self._threads = bundle, backend, threads
-        self._manifest = manifest = bundle.manifest
-        self._spec = replace(
-            bundle.spec,
-            pixel_shape=None if "embed" in manifest.roles else manifest.input_shape,
-            convolutional=any(len(tensor.shape) == 4 for tensor in manifest.state),
-        )
+        self._manifest, self._spec = bundle.manifest, bundle.spec
 
     @property
     def spec(self) -> ModelSpec:

@@ -70,7 +70,13 @@ class Bundle:
     def spec(self) -> ModelSpec:
         m = self.manifest
         return ModelSpec(
-            m.batch_size, m.max_classes, m.feature_size, m.head_only, frozenset(m.abilities)
+            m.batch_size,
+            m.max_classes,
+            m.feature_size,
+            m.head_only,
+            frozenset(m.abilities),
+            pixel_shape=None if "embed" in m.roles else m.input_shape,
+            convolutional=any(len(tensor.shape) == 4 for tensor in m.state),
         )
 
     @property

@@ -8,7 +8,7 @@ from pathlib import Path
 from edge_cl.boards import Board, load_board
 from edge_cl.data.datasets import Dataset, load_dataset, report_skipped
 from edge_cl.learning.settings import Settings
-from edge_cl.learning.strategies import make_strategy
+from edge_cl.learning.strategies import check_deployable, make_strategy
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import STARTER, Bundle
 from edge_cl.simulate.plan import Job
@@ -38,6 +38,8 @@ def no_progress(name: str, done: int, total: int) -> None:
 
 @dataclass(frozen=True)
 class Finished:
+    """`state` is empty if no STATE can hold the strategy."""
+
     job: Job
     result: Result
     state: Files
@@ -62,7 +64,10 @@ class Lab:
             for model in dict.fromkeys(job.model for job in jobs)
         }
         for job in first_seed:
-            make_strategy(job.contender.name, Settings(**job.settings), bundles[job.model].spec)
+            name = job.contender.name
+            strategy = make_strategy(name, Settings(**job.settings), bundles[job.model].spec)
+            if board:
+                check_deployable(name, strategy)
         source = load_dataset(experiment.data)
         shapes = dict.fromkeys(bundle.manifest.input_shape for bundle in bundles.values())
         decoded = {shape: source.decoded(shape) for shape in shapes}
@@ -87,6 +92,8 @@ class Lab:
         for done, _ in enumerate(run.play(), 1):
             progress(job.title, done, len(stream.moments))
         result = run.result()
+        if run.loop.strategy.answering:
+            return Finished(job, result, {})
         with tempfile.TemporaryDirectory() as scratch:
             run.leave_state(Path(scratch, "state"))
             return Finished(job, result, read_files(Path(scratch, "state")))

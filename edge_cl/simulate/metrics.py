@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from edge_cl.learning.parts import Answering
 from edge_cl.records import MASKED, Array, Model
 from edge_cl.simulate.streams import Moment, Stream
 from edge_cl.simulate.world import World
@@ -50,12 +51,14 @@ class InService:
     model: Model
     classes: Sequence[int]
     trainings: int
+    answering: Answering | None = None
 
     def logits(self, latents: Sequence[Array]) -> Array:
         """Unknown classes are `MASKED`."""
         logits = np.full((len(latents), self.model.spec.max_classes), MASKED, np.float32)
         for start in range(0, len(latents) if self.classes else 0, _CHUNK):
-            inferred = self.model.infer(np.array(latents[start : start + _CHUNK])).logits
+            chunk, part = np.array(latents[start : start + _CHUNK]), self.answering
+            inferred = (part.answer(chunk, self.model) if part else self.model.infer(chunk)).logits
             logits[start : start + _CHUNK, self.classes] = inferred[:, self.classes]
         return logits
 

@@ -91,7 +91,7 @@ class Records:
         fingerprint = self._fingerprint(job)
         try:
             saved = json.loads(self._file(job).read_bytes())
-            if saved["fingerprint"] != fingerprint or not is_state(self.state(job)):
+            if saved["fingerprint"] != fingerprint or saved["state"] != is_state(self.state(job)):
                 return None
             steps = [StepRecord(**row) for row in saved["steps"]]
             return Result(saved["summary"], steps, [TaskRecord(**row) for row in saved["tasks"]])
@@ -107,7 +107,8 @@ class Records:
             old = folder.with_name(f".{folder.name}.old")
             shutil.rmtree(old, ignore_errors=True)
             shutil.rmtree(folder.rename(old))
-        with new_folder(folder) as draft:
-            write_files(draft, finished.state)
-        saved = {"fingerprint": self._fingerprint(job), **asdict(finished.result)}
-        write_file(self._file(job), json.dumps(saved).encode())
+        if finished.state:
+            with new_folder(folder) as draft:
+                write_files(draft, finished.state)
+        saved = {"fingerprint": self._fingerprint(job), "state": bool(finished.state)}
+        write_file(self._file(job), json.dumps(saved | asdict(finished.result)).encode())

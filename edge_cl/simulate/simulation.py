@@ -102,7 +102,8 @@ def _results(jobs: Sequence[Job], done: Mapping[str, Result], records: Records) 
         summary = done[job.name].summary | ({"sweep": job.swept} if job.swept else {})
         if job.experiment.baseline and (other := done.get(job.name_of(job.experiment.baseline))):
             summary["accuracy_per_replay"] = accuracy_per_replay(summary, other.summary)
-        summary["state"] = str(records.state(job).resolve())
+        state = records.state(job)
+        summary["state"] = str(state.resolve()) if state.exists() else None
         results.append(replace(done[job.name], summary=summary))
     return results
 

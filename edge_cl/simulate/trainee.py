@@ -54,4 +54,5 @@ class Trainee:
         if copy:
             copy.set_state(self.meter.inner.get_state())
         classes = sorted(self.loop.workspace.state.trained)
-        return InService(copy or self.meter.inner, classes, self.trainings)
+        answering = self.loop.strategy.answering
+        return InService(copy or self.meter.inner, classes, self.trainings, answering)

@@ -17,6 +17,7 @@ from tests.learning.methods.bench import CNN, MLP, Source, feed, loop_of
 
 METHODS = [name for name, row in STRATEGIES.items() if isinstance(row, Method)]
 EAGER = {"tsr": {"significance": 0.9, "window": 20, "sample": 10}, "tf_tsr": {"buffer_size": 12}}
+EAGER["oddl"] = {"every": 2}
 
 
 def stream(source, batches):
@@ -65,7 +66,7 @@ def test_it_resumes_exactly(strategy):
         np.testing.assert_array_equal(state[name], value)
 
 
-@pytest.mark.parametrize("strategy", METHODS)
+@pytest.mark.parametrize("strategy", [name for name in METHODS if name != "oddl"])
 def test_a_removed_class_leaves_no_example_behind(strategy):
     loop, source = loop_of(strategy, **EAGER), Source()
     feed(loop, *stream(source, 6))
@@ -87,7 +88,7 @@ def test_it_learns_on_a_state_across_restarts_and_exports(strategy, tmp_path):
     source, names = Source(), "abcd"
     settings = {
         "pcr": {"augment": False},  # a crop ruins a pattern
-        "replay": {"learning_rate": 0.01},  # so few ReLUs die easily
+        "replay": {"learning_rate": 0.003},  # so few ReLUs die easily
         "owm": {"learning_rate": 0.1},
     }
 

@@ -136,7 +136,6 @@ def test_a_strategy_says_once_that_it_has_no_task_labels(strategy, caplog):
     loop, source = loop_of(strategy), Source()
     with caplog.at_level(logging.WARNING):
         feed(loop, source.batch(0), source.batch(1))
-    assert loop.strategy.needs_tasks
     assert caplog.text.count("needs task labels") == 1
 
 

@@ -25,4 +25,5 @@ strategy:
   - gmed
   - pcr
   - moca
+  - oddl
   - {name: tsr-random, match_replays_of: tsr}
