@@ -77,6 +77,17 @@ def test_a_whole_resnet32(tmp_path):
     check(resnet32(), tmp_path, count=8, batch_size=8, tolerance=1e-2)
 
 
+@pytest.mark.parametrize(
+    ("shape", "count"), [((32, 32, 32), 16), ((8, 8, 32), 8)], ids=["parts", "winograd"]
+)
+def test_activations_that_the_backward_pass_makes_again(shape, count, tmp_path):
+    def block(x):
+        x = keras.layers.BatchNormalization()(keras.layers.Conv2D(32, 1)(x))
+        return keras.layers.Conv2D(32, 3, padding="same")(keras.layers.ReLU()(x))
+
+    check(oracle.classifier(block, shape), tmp_path, count, count, tolerance=1e-4)
+
+
 def test_a_whole_mobilenet_v3(tmp_path):
     check(mobilenet_v3(), tmp_path, count=8, batch_size=8, tolerance=1e-2, pixels="0..255")
 

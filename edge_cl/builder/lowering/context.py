@@ -16,13 +16,22 @@ class Context:
     """The weights by name and, only when training, the rest.
 
     `shares` is each example's share of the batch, (n, 1), summing to 1. `noise` holds each
-    Dropout's uniform numbers. BatchNorm leaves the batch's statistics in `statistics`.
+    Dropout's uniform numbers. BatchNorm leaves the batch's statistics in `statistics`, and
+    in `recipes` how to make its output again, which is cheaper than keeping it.
     """
 
     weights: Mapping[str, Tensor]
     shares: Tensor | None = None
     noise: Mapping[str, Tensor] = field(default_factory=dict)
     statistics: dict[str, tuple[Tensor, float]] = field(default_factory=dict)
+    recipes: dict[Tensor, Callable[[], Tensor]] = field(default_factory=dict)
+    recalled: dict[Tensor, Tensor] = field(default_factory=dict)
+
+    def recall(self, x: Tensor) -> Tensor:
+        """`x`, for the backward pass."""
+        if x in self.recipes:
+            self.recalled[x] = self.recipes.pop(x)()
+        return self.recalled.get(x, x)
 
     def kernel(self, node: Node) -> Tensor:
         return self.weights[node.kernel or ""]

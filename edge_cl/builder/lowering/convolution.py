@@ -5,7 +5,8 @@ convolution is rearranged into BATCH_MATMUL, in whichever layout moves the fewes
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _THIN = 8  # under so many channels, copying them tap by tap is slower than mult
 _WIDE = 128  # from so many, copying all taps costs little beside the product
 _WINOGRAD_SIDE, _WINOGRAD_CHANNELS = 16, 32
 _WINOGRAD_PIXELS = 384  # in the batch: fewer do not repay transforming the kernel
+_PART = 1 << 17  # values: a batch is cut into up to four parts of at least so many
 _SMALL_MAP = 64  # pixels up to which a depthwise kernel is best spread into a full matrix
 
 
@@ -54,12 +56,12 @@ def dense(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
 def conv(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
     x, kernel, window = xs[0], context.kernel(node), node.attrs["window"]
     plain = window.stride == window.dilation == (1, 1) and all(k % 2 and k > 1 for k in window.size)
-    n, h, w, channels = x.shape
+    (n, h, w, channels), recall = x.shape, partial(context.recall, x)
     small_and_deep = max(h, w) <= _WINOGRAD_SIDE and min(kernel.shape[2:]) >= _WINOGRAD_CHANNELS
     if plain and window.size == (3, 3) and small_and_deep and n * h * w >= _WINOGRAD_PIXELS:
-        y, backward = winograd(x, kernel)
+        y, backward = winograd(x, kernel, recall)
     elif plain and _THIN <= channels < _WIDE:
-        y, backward = _by_rows(x, kernel)
+        y, backward = _rows_in_parts(x, kernel, recall)
     else:
         return _by_columns(x, kernel, window)
     if window.same:
@@ -108,7 +110,25 @@ def _fold(y: Tensor, size: int, dilation: int) -> Tensor:
     return fixed_conv(y.reshape(n, h, w * size, -1), ones, window, depthwise=True)
 
 
-def _by_rows(x: Tensor, kernel: Tensor) -> Lowered:
+def _rows_in_parts(x: Tensor, kernel: Tensor, recall: Callable[[], Tensor]) -> Lowered:
+    """A few images at a time, so that the copies of them stay in the cache."""
+    n = x.shape[0]
+    size = n // math.gcd(n, 4 if x.size >= 4 * _PART else 2 if x.size >= 2 * _PART else 1)
+    starts = range(0, n, size)
+
+    def part(i: int) -> Lowered:
+        return _by_rows(x.narrow(0, i, size), kernel, lambda: recall().narrow(0, i, size))
+
+    ys, backwards = zip(*map(part, starts), strict=True)
+
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        parts = [back(dy.narrow(0, i, size)) for i, back in zip(starts, backwards, strict=True)]
+        return concat([dx for dx, _ in parts], 0), total(dkernel for _, dkernel in parts)
+
+    return concat(ys, 0), gradients
+
+
+def _by_rows(x: Tensor, kernel: Tensor, recall: Callable[[], Tensor]) -> Lowered:
     """Copy the vertical taps, multiply, and add the horizontal ones: k copies, not k squared."""
     (n, h, w, _), (rows, columns, inputs, outputs) = x.shape, kernel.shape
     matrix = kernel.transpose(0, 2, 1, 3).reshape(rows * inputs, columns * outputs)
@@ -119,7 +139,8 @@ def _by_rows(x: Tensor, kernel: Tensor) -> Lowered:
         back = kernel.transpose(0, 3, 1, 2).reshape(rows * outputs, columns * inputs)
         dx = _fold(matmul(stacked, back), columns, columns - 1)
         groups = math.gcd(n, _groups(n * h * w, back.size))
-        planes = x.reshape(groups, -1, inputs).transpose(0, 2, 1).reshape(groups, inputs, -1, w)
+        planes = recall().reshape(groups, -1, inputs).transpose(0, 2, 1)
+        planes = planes.reshape(groups, inputs, -1, w)
         left = concat(_shifted(planes, 3, columns), 1).reshape(groups, columns * inputs, -1)
         dkernel = batch_matmul(left, stacked.reshape(groups, -1, rows * outputs)).sum(0)
         return dx, dkernel.reshape(columns, inputs, rows, outputs).transpose(2, 0, 1, 3)

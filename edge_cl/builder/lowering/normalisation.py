@@ -55,7 +55,12 @@ def _by_batch(
         dx = (dy - centred * (share * (dgamma * inverse)) - share * dbeta) * scale
         return dx.reshape(*x.shape), dgamma, dbeta, dbeta * 0.0
 
-    return add(centred * scale, weights[norm.beta], clamp).reshape(*x.shape), gradients
+    def output() -> Tensor:
+        return add(centred * scale, weights[norm.beta], clamp).reshape(*x.shape)
+
+    y = output()
+    context.recipes[y] = output
+    return y, gradients
 
 
 def layer_norm(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:

@@ -58,7 +58,7 @@ def lower(node: Node, xs: Sequence[Tensor], context: Context) -> tuple[Tensor, G
     def gradients(dy: Tensor) -> list[tuple[str, Tensor]]:
         found: list[tuple[str | None, Tensor]] = []
         if node.activation:
-            dy = dy * ACTIVATIONS[node.activation].slope(z, y)
+            dy = dy * ACTIVATIONS[node.activation].slope(z, context.recalled.get(y, y))
         if norm:
             dy, *rest = norm_backward(dy)
             found += zip((norm.gamma, norm.beta, node.bias), rest, strict=True)

@@ -6,7 +6,7 @@ of the tiles. They grow with the map's side, so this pays on small maps with man
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,22 +66,30 @@ class _Transform:
         return v.reshape(-1, n, c).transpose(1, 0, 2).reshape(*self.shape)
 
 
-def winograd(x: Tensor, kernel: Tensor) -> Lowered:
-    """With "same" padding. Where the kernel outweighs the images, small tiles keep it small."""
+def winograd(x: Tensor, kernel: Tensor, recall: Callable[[], Tensor]) -> Lowered:
+    """With "same" padding. Where the kernel outweighs the images, small tiles keep it small.
+
+    Where the images outweigh it, the backward pass repeats both transforms to save memory.
+    """
     (n, h, w, inputs), outputs = x.shape, kernel.shape[3]
     tile = 4 if n * h * w >= 16 * max(inputs, outputs) else 2
     of_input, of_kernel, of_output = _matrices(tile)
     into = _Transform(of_input, tile, 1, x.shape)
     out_of = _Transform(of_output, tile, 0, (n, h, w, outputs))
     spread = np.kron(of_kernel, of_kernel)
-    u = _times(spread, kernel.reshape(1, 9, -1)).reshape(-1, inputs, outputs)
-    v = into.forward(x)
+
+    def transformed(images: Tensor) -> tuple[Tensor, Tensor]:
+        u = _times(spread, kernel.reshape(1, 9, -1)).reshape(-1, inputs, outputs)
+        return into.forward(images), u
+
+    kept = transformed(x)
 
     def gradients(dy: Tensor) -> Sequence[Tensor]:
+        v, u = transformed(recall()) if tile == 4 else kept
         dm = out_of.forward(dy)
         du = batch_matmul(v.transpose(0, 2, 1), dm).reshape(1, len(spread), -1)
         return into.transposed(batch_matmul(dm, u, True)), _times(spread.T, du).reshape(
             *kernel.shape
         )
 
-    return out_of.transposed(batch_matmul(v, u)), gradients
+    return out_of.transposed(batch_matmul(*kept)), gradients
