@@ -27,9 +27,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/demo.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[build,report]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[build,report]"
 	touch $@
 
 .venv/test.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[build,report,serve,cluster,dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[build,report,serve,cluster,dev]"
 	touch $@

@@ -103,6 +103,7 @@ class Reader:
         self.url = process.stdout.readline().split()[-1]
 
 
+@pytest.mark.full
 def test_the_commands_and_programs_run(tmp_path):
     if missing := [m for m in ("tensorflow", "fastapi") if not importlib.util.find_spec(m)]:
         pytest.skip(f"needs {missing}")

@@ -16,6 +16,7 @@ from edge_cl.builder.abilities.trace import Maths, Pass, Tensors, Trace
 from edge_cl.builder.network import INPUT, Node, Norm, Shape, Split
 from edge_cl.builder.trainable import LOGITS, head_node, state_shapes
 from edge_cl.model.bundle import state_key
+from edge_cl.model.saved_model import literal_path
 from edge_cl.records import HEAD_BIAS, PROJECTOR, Array
 
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
@@ -265,4 +266,6 @@ def save_model(split: Split, batch_size: int, folder: Path, abilities: Sequence[
     module = tf.Module()
     module.weights = [*signatures.state.values(), *signatures.frozen.values()]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), traced, options)
+    folder.mkdir(exist_ok=True)
+    with literal_path(folder) as path:
+        tf.saved_model.save(module, path, traced, options)

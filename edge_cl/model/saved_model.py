@@ -1,11 +1,23 @@
 """The TensorFlow runtime, which trains on a GPU if it sees one."""
 
 import contextlib
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from edge_cl.errors import require
 from edge_cl.records import Array
+
+
+@contextlib.contextmanager
+def literal_path(folder: Path) -> Iterator[str]:
+    """A path to `folder` for TensorFlow, which reads some characters as a pattern."""
+    if not set("*?[") & set(str(folder.resolve())):
+        yield str(folder.resolve())
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "model")).symlink_to(folder.resolve())
+        yield str(link)
 
 
 class SavedModel:
@@ -18,7 +30,8 @@ class SavedModel:
                 tf.config.experimental.set_memory_growth(gpu, True)  # a Jetson shares its RAM
             if threads:
                 tf.config.threading.set_intra_op_parallelism_threads(threads)
-        self._model = tf.saved_model.load(str(folder))
+        with literal_path(folder) as path:
+            self._model = tf.saved_model.load(path)
 
     def __call__(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         tensors = {name: self._tf.constant(value) for name, value in inputs.items()}

@@ -54,6 +54,11 @@ def test_the_saved_model_gives_them_too(case, tmp_path):
     check(oracle.classifier(*CASES[case]), tmp_path, 6, 8, 1e-4, backend="tensorflow")
 
 
+def test_tensorflow_takes_a_path_that_looks_like_a_pattern(tmp_path):
+    (folder := tmp_path / "run [1]*?").mkdir()
+    check(oracle.classifier(*CASES["batch-norm-alone"]), folder, 6, 8, 1e-4, backend="tensorflow")
+
+
 def with_top(body):
     top = keras.layers.Dense(oracle.CLASSES, name="top")
     return keras.Model(body.input, top(body.output))
