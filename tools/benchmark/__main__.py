@@ -92,7 +92,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="per contender and round")
     options = parser.parse_args()
-    os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", OPENBLAS_NUM_THREADS="1")
+    # TensorFlow leaves oneDNN off on older processors, and takes nearly twice as long without it.
+    os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", OPENBLAS_NUM_THREADS="1", TF_ENABLE_ONEDNN_OPTS="1")
     here, threads, folder = sys.executable, options.threads, options.folder
     if not (folder / "matmul.tflite").exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,9 @@
 # Davalas et al., Figure 4: the rehearsal strategies on CIFAR-10.
-# Reduced: small-cnn, and one cycle of 20 batches a task.
+# Reduced: small-cnn, and one cycle of 10 batches a task.
 model: small-cnn-cifar10
 data: cifar10
 scenario: cyclic
-stream: {cycles: 1, batches_per_visit: 20}
+stream: {cycles: 1, batches_per_visit: 10}
 strategy: [no-rehearsal, conr-1, conr-10, conr-50, conr-conv,
            drifta-dyn-50, 2drifta-dyn-50, drifta-conv, 2drifta-conv]
 settings:

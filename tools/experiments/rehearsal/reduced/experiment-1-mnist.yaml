@@ -1,9 +1,9 @@
 # Davalas et al., Experiment 1 on MNIST (Figure 2): is continuous rehearsal needed?
-# Reduced: small-cnn, and one cycle of 20 batches a task.
+# Reduced: small-cnn, and one cycle of 10 batches a task.
 model: small-cnn-mnist
 data: mnist
 scenario: cyclic
-stream: {cycles: 1, batches_per_visit: 20}
+stream: {cycles: 1, batches_per_visit: 10}
 strategy: [no-rehearsal, conr-1, conr-50]
 settings:
   memory: {size: 500, per_class: 50}

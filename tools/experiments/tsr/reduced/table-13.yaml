@@ -1,6 +1,6 @@
 # Table 13: recognised tasks by the sensitivity.
-# One seed; tables-1-4-mnist.yaml has the default setting on the same stream.
-model: grey
+# Reduced: one seed, and layers of 200.
+model: grey-narrow
 data: mnist
 scenario: task-sequential
 stream: {batch_size: 40, train_fraction: 0.05, validation_per_task: 500, epochs: 20}
@@ -9,4 +9,4 @@ evaluate_every: 700
 strategy:
   - tf-tsr
 sweep:
-  settings.tf_tsr.sensitivity: [0.2]
+  settings.tf_tsr.sensitivity: [0.2, 0.8]

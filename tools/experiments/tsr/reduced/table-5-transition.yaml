@@ -1,6 +1,6 @@
 # Table 5: the ablations, under gradual transitions (q).
-# One seed; tables-1-4-mnist.yaml has the default setting on the same stream.
-model: grey
+# Reduced: one seed, and layers of 200.
+model: grey-narrow
 data: mnist
 scenario: task-sequential
 stream: {batch_size: 40, train_fraction: 0.05, validation_per_task: 500, epochs: 20}
