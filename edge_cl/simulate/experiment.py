@@ -4,8 +4,9 @@ import itertools
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -60,6 +61,10 @@ def _strategy(name: str) -> str:
         raise ValueError(str(error)) from error
 
 
+Title = Annotated[str, AfterValidator(partial(unicodedata.normalize, "NFC"))]
+"""What names a contender. An accent means the same, joined to its letter or not."""
+
+
 def _label(label: str) -> str:
     """It names a folder and fills a spreadsheet's cell, so it must be harmless in both."""
     if not re.fullmatch(r"\w[\w .+-]{0,59}", label):
@@ -95,9 +100,9 @@ class Contender(Section):
     """A strategy, with settings of its own under a `label` if it appears twice."""
 
     name: Annotated[str, AfterValidator(_strategy)]
-    label: Annotated[str, AfterValidator(_label)] | None = None
+    label: Annotated[Title, AfterValidator(_label)] | None = None
     model: str | None = None
-    match_replays_of: str | None = None
+    match_replays_of: Title | None = None
     settings: Settings = Settings()
 
     @property
@@ -168,7 +173,7 @@ class Experiment(Section):
         AfterValidator(_distinct),
         AfterValidator(_matchable),
     ] = Field(default_factory=lambda: [Contender(name=name) for name in DEFAULT_STRATEGIES])
-    baseline: str | None = None
+    baseline: Title | None = None
     sweep: Annotated[dict[str, list[Any]], BeforeValidator(_flat), AfterValidator(_sweepable)] = (
         Field(default_factory=dict)
     )

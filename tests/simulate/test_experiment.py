@@ -128,3 +128,11 @@ def test_the_manual_has_every_key_and_scenario():
     manual = (Path(__file__).parents[2] / "docs/simulating.md").read_text(encoding="utf-8")
     keys = [key for kind in (Experiment, Contender, StreamSettings) for key in kind.model_fields]
     assert [word for word in [*keys, *SCENARIOS] if f"`{word}`" not in manual] == []
+
+
+def test_an_accent_means_the_same_joined_or_apart(load):
+    apart = "cafe\u0301"
+    contenders = f"[{{name: auto, label: {apart}}}, {{name: er, match_replays_of: {apart}}}]"
+    experiment = load(f"strategy: {contenders}\nbaseline: {apart}")
+    first, second = experiment.strategy
+    assert first.title == second.match_replays_of == experiment.baseline == "caf\u00e9"
