@@ -14,4 +14,4 @@ def quantise(content: bytes, images: Array) -> bytes:
     for name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MAX_POOL_2D"):
         quantizer.add_static_config(r"^(?!head\.)", getattr(operations, name), 8, 8)
     ranges = quantizer.calibrate({"serving_default": [{"image": x[None]} for x in images]})
-    return bytes(quantizer.quantize(ranges).quantized_model)
+    return bytes(quantizer.quantize(ranges, enable_progress_report=False).quantized_model)

@@ -55,7 +55,7 @@ def test_no_class_is_refused_and_one_class_works(state, head_bundle, tmp_path):
     assert as_documented(tmp_path / "out", stripes()) == pytest.approx({"red": 1})
 
 
-def test_int8_is_smaller_and_agrees(state, starter, tmp_path):
+def test_int8_is_smaller_and_agrees(state, starter, tmp_path, capsys):
     pytest.importorskip("ai_edge_quantizer")
     images = [
         Image.fromarray(image[..., 0]) for image, _ in load_dataset(SAMPLE).to_evaluate()[::10]
@@ -70,6 +70,7 @@ def test_int8_is_smaller_and_agrees(state, starter, tmp_path):
             max(s, key=s.get) == learner.predict(x).best
             for s, x in zip(scores, images, strict=True)
         ]
+    assert not capsys.readouterr().out
     assert small.agreement > 0.95 and np.mean(same) > 0.93
     assert small.model.stat().st_size < exact.model.stat().st_size / 3
 
