@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from avalanche.benchmarks import benchmark_from_datasets
 from avalanche.benchmarks.scenarios.online import split_online_stream
-from avalanche.benchmarks.utils import as_taskaware_classification_dataset
-from avalanche.training import Replay
-from avalanche.training.plugins import EvaluationPlugin
+from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
+from avalanche.training import Naive
+from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
+from avalanche.training.storage_policy import ClassBalancedBuffer
 from torch.utils.data import TensorDataset
 from with_torch import small_cnn
 
@@ -38,8 +39,13 @@ def warmed_up(arrays):
 
 def experiences(x, y, size):
     dataset = TensorDataset(images(x), torch.from_numpy(y).long())
-    dataset.targets = y.tolist()
-    benchmark = benchmark_from_datasets(train=[as_taskaware_classification_dataset(dataset)])
+    attributes = [
+        DataAttribute(y.tolist(), "targets"),
+        DataAttribute([0] * len(y), "targets_task_labels", use_in_getitem=True),
+    ]
+    benchmark = benchmark_from_datasets(
+        train=[AvalancheDataset([dataset], data_attributes=attributes)]
+    )
     return split_online_stream(benchmark.train_stream, size, shuffle=False)
 
 
@@ -48,11 +54,12 @@ def main(file, threads, passes, rate):
     torch.manual_seed(0)
     arrays = dict(np.load(file))
     model, accuracies, spent = warmed_up(arrays), [], 0.0
-    strategy = Replay(
+    # The default buffer keeps a group for each experience, and slows down with every batch.
+    strategy = Naive(
         model=model,
         optimizer=torch.optim.SGD(model.parameters(), float(rate)),
         criterion=torch.nn.CrossEntropyLoss(),
-        mem_size=2000,
+        plugins=[ReplayPlugin(2000, storage_policy=ClassBalancedBuffer(2000))],
         train_mb_size=32,
         train_epochs=int(passes),
         evaluator=EvaluationPlugin(loggers=None),
