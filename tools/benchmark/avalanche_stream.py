@@ -1,6 +1,7 @@
 """Avalanche's replay on a stream that `streams.py` saved, from the same first weights and exemplars.
 
-Each batch of the stream is one experience. Prints the average accuracy and the CPU seconds as JSON.
+Prints the average accuracy and the CPU seconds as JSON. An experience is 25 batches, because with one
+for each batch, Avalanche's nested data sets take over a second a batch by the 400th.
 """
 
 import json
@@ -54,7 +55,6 @@ def main(file, threads, passes, rate):
     torch.manual_seed(0)
     arrays = dict(np.load(file))
     model, accuracies, spent = warmed_up(arrays), [], 0.0
-    # The default buffer keeps a group for each experience, and slows down with every batch.
     strategy = Naive(
         model=model,
         optimizer=torch.optim.SGD(model.parameters(), float(rate)),
@@ -69,14 +69,13 @@ def main(file, threads, passes, rate):
     )
     strategy.plugins[0].storage_policy.post_adapt(strategy, exemplars)
     test_x, test_y = images(arrays["test_x"]), torch.from_numpy(arrays["test_y"])
-    for step, experience in enumerate(experiences(arrays["x"], arrays["y"], 32)):
+    for experience in experiences(arrays["x"], arrays["y"], 25 * 32):
         start = time.process_time()
         strategy.train(experience, num_workers=0)
         spent += time.process_time() - start
-        if step % 25 == 12:
-            with torch.no_grad():
-                predicted = torch.cat([model(part).argmax(1) for part in test_x.split(250)])
-            accuracies.append((predicted == test_y).float().mean().item())
+        with torch.no_grad():
+            predicted = torch.cat([model(part).argmax(1) for part in test_x.split(250)])
+        accuracies.append((predicted == test_y).float().mean().item())
     print(json.dumps({"average_accuracy": np.mean(accuracies), "cpu_seconds": spent}))
 
 
