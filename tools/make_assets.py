@@ -16,7 +16,7 @@ from edge_cl.data.datasets import SAMPLE
 from edge_cl.model.bundle import STARTER
 
 SOURCE = Path("/usr/share/datasets/fashion-mnist")
-WARM_UP, TRAIN, TEST = 30, 224, 60  # images per class
+WARM_UP, TRAIN, TEST = 30, 128, 60  # images per class
 
 
 def span(labels: np.ndarray, start: int, count: int) -> np.ndarray:
