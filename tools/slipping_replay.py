@@ -3,7 +3,7 @@
     python tools/slipping_replay.py BUNDLE DATA OUT
 
 `slipping-only` replays only the classes that slip, and `slipping-first` favours them.
-docs/auto.md has the result. Give it a validation split, since it chooses between designs.
+Give it a validation split, since it chooses between designs.
 """
 
 import sys
