@@ -116,8 +116,11 @@ def test_uploads_have_limits_of_size_sum_and_time(serve, monkeypatch):
     def answer():
         return client.post("/api/predict", content=photo("red")).status_code
 
-    with begin_upload(client, 5000, bytes(4900)):
-        eventually(lambda: answer() == 503)
+    def refused_beside_a_stalled_upload():  # if the two cross, the stalled one is refused instead
+        with begin_upload(client, 5000, bytes(4900)):
+            return any(answer() == 503 for _ in range(20))
+
+    eventually(refused_beside_a_stalled_upload)
     eventually(lambda: answer() == 200)
     monkeypatch.setattr(uploads, "TIMEOUT_S", 0.1)
     with begin_upload(client, 5000) as connection:

@@ -126,6 +126,7 @@ def children():
 
 
 def test_a_camera_that_hangs_or_goes_shows_in_health_and_comes_back(serve, network_camera, caplog):
+    earlier = set(children())  # of other tests, such as multiprocessing's resource tracker
     client = serve(replace(parse_source(network_camera.url, 10), hang_s=1.5))
     teach(client, "blue", "red", count=3)
     for mode, cause in (("hang", "gave no frame"), ("gone", "404")):
@@ -138,7 +139,7 @@ def test_a_camera_that_hangs_or_goes_shows_in_health_and_comes_back(serve, netwo
         assert "hunter2" not in client.get("/api/status").text + caplog.text
         network_camera.mode = "works"
     eventually(lambda: on_camera(client) == "red" and not problems(client))
-    assert len(children()) <= 1
+    assert len(set(children()) - earlier) <= 1
 
 
 def test_a_slow_reader_gets_the_newest_frame_and_the_child_no_token(monkeypatch, tmp_path):
