@@ -33,6 +33,14 @@ class Export:
     compared: int = 0
 
 
+def _live_scores(
+    bundle: Bundle, weights: Mapping[str, Array], slots: Sequence[int], images: Array
+) -> Array:
+    live = Predictor(bundle)
+    live.load(weights, slots)
+    return np.stack([live.scores(live.features(x)) for x in images])
+
+
 def _probabilities(content: bytes, images: Array) -> Array:
     run = Interpreter(content)
     return np.stack(
@@ -63,11 +71,10 @@ def export(
         raise EdgeCLError("--int8 calibrates on stored examples, and this learner has none.")
     noise = np.random.default_rng(0).integers(0, 256, bundle.manifest.input_shape, np.uint8)
     slots = list(classes.values())
-    content = fill(bundle, "export", weights, slots)
-    live = Predictor(bundle)
-    live.load(weights, slots)
     checked = np.stack([*images[:_CHECKED_IMAGES], noise])
-    expected = np.stack([live.scores(live.features(x)) for x in checked])
+    # In this order, the predictor's copies of the weights are gone before the export's are made.
+    expected = _live_scores(bundle, weights, slots, checked)
+    content = fill(bundle, "export", weights, slots)
     if not (gap := np.abs(_probabilities(content, checked) - expected).max()) <= _TOLERANCE:
         raise EdgeCLError(
             f"The export's scores differ from the learner's by {gap:.2g}; nothing was written."
