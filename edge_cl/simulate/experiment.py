@@ -61,7 +61,8 @@ def _strategy(name: str) -> str:
         raise ValueError(str(error)) from error
 
 
-Title = Annotated[str, AfterValidator(partial(unicodedata.normalize, "NFC"))]
+_joined = partial(unicodedata.normalize, "NFC")
+Title = Annotated[str, AfterValidator(_joined)]
 """What names a contender. An accent means the same, joined to its letter or not."""
 
 
@@ -248,7 +249,7 @@ def _beside(file: Path, section: dict[str, Any]) -> None:
 def _chosen(experiment: Experiment, names: Any) -> dict[str, Any]:
     """`--strategy` picks the file's contender of that title, where there is one."""
     own = {c.title: c.model_dump(exclude_unset=True) for c in experiment.strategy}
-    items = _listed(names)
+    items = [_joined(item) if isinstance(item, str) else item for item in _listed(names)]
     return {
         "strategy": [own.get(item, item) if isinstance(item, str) else item for item in items],
         "baseline": experiment.baseline if experiment.baseline in items else None,

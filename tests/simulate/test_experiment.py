@@ -136,3 +136,5 @@ def test_an_accent_means_the_same_joined_or_apart(load):
     experiment = load(f"strategy: {contenders}\nbaseline: {apart}")
     first, second = experiment.strategy
     assert first.title == second.match_replays_of == experiment.baseline == "caf\u00e9"
+    chosen = load(f"strategy: {contenders}\nbaseline: {apart}", strategy=apart)
+    assert (chosen.strategy, chosen.baseline) == ([first], "caf\u00e9")
