@@ -21,7 +21,6 @@ from edge_cl.records import Array, Batch, Step
 _EASY = 0.05  # the weight that an example keeps although it was no surprise
 _LEARNED = 0.02  # a loss at which more steps only memorise
 _NORM_RATE = 0.1  # BatchNorm must catch up within one short training
-_WEIGHT_DECAY = 2e-5
 
 
 @dataclass
@@ -55,6 +54,8 @@ class Balanced:
     """The rate is Polyak's, from the loss and the gradient's length, so no network needs its own.
 
     Logit offsets (Menon et al., 2021) stop the classes that fill a step from crowding out the rest.
+    There is no weight decay: on pretrained weights, its term would be most of the loss, and hide
+    from `Plateau` how far the learning is.
     """
 
     settings: AutoSettings
@@ -94,9 +95,8 @@ class Balanced:
                 offsets,
                 settings.max_rate * self.state.caution,
                 settings.momentum,
-                _WEIGHT_DECAY,
-                settings.step_limit * self.state.caution,
-                _NORM_RATE,
+                step_limit=settings.step_limit * self.state.caution,
+                norm_rate=_NORM_RATE,
                 noise_seed=workspace.noise_seed(),
             )
             yield (loss := workspace.model.train(step))

@@ -5,14 +5,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_cl.learning.parts import Alarm, Training, Workspace, labels_of, latents_of
-from edge_cl.records import Step
+from edge_cl.records import Batch, Example, Step
 
 _MIN_STEPS_PER_ROUND = 100
+_WATCHED = 5000
+
+
+def _cross_entropy(examples: list[Example], workspace: Workspace) -> float:
+    scored = workspace.score(Batch(examples))
+    right = scored.logits[np.arange(len(examples)), scored.labels]
+    return float(np.mean(np.logaddexp.reduce(scored.logits, axis=1) - right))
 
 
 @dataclass(frozen=True)
 class Offline:
-    """After each round that gains under 2%, the rate falls to a third. The fifth fall is the end."""
+    """After each round that gains under 2%, the rate falls to a third. The fifth fall is the end.
+
+    A head alone is judged by its steps' loss. Deeper layers are judged without the weight decay's
+    term, which for pretrained ones is many times the cross-entropy.
+    """
 
     max_rounds: int
     learning_rate: float = 0.03
@@ -23,6 +34,7 @@ class Offline:
             example.id: example for example in workspace.remembered() + workspace.state.postponed
         }
         examples, size = list(known.values()), workspace.model.spec.batch_size
+        watched = [] if workspace.model.spec.head_only else workspace.sample(examples, _WATCHED)
         best, falls = np.inf, 0
         for _ in range(self.max_rounds):
             losses: list[float] = []
@@ -42,7 +54,8 @@ class Offline:
                     )
                     losses.append(workspace.model.train(step))
                     yield losses[-1]
-            falls += not (mean := float(np.mean(losses))) < 0.98 * best
-            best = min(best, mean)
+            loss = _cross_entropy(watched, workspace) if watched else float(np.mean(losses))
+            falls += not loss < 0.98 * best
+            best = min(best, loss)
             if falls == 5:
                 return

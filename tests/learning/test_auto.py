@@ -187,3 +187,14 @@ def test_offline_learns_classes_that_came_one_after_another(head_bundle):
     )
     assert kinds(loop) == ["trained"]
     assert accuracy(loop, THREE) == 1
+
+
+@pytest.mark.parametrize("name", ["auto", "offline"])
+def test_the_size_of_the_weights_does_not_decide_when_training_ends(name, deep_bundle):
+    def steps(idle_weight):
+        loop = loop_for(deep_bundle, name, convergence={"max_passes": 8})
+        loop.workspace.set_head([7], idle_weight, 0.0)  # no class has this slot
+        play(loop, stream_of(loop, ["red", "red", "green"], 2))
+        return [event.detail["steps"] for event in loop.workspace.events]
+
+    assert steps(100.0) == steps(0.0)
