@@ -1,10 +1,10 @@
 # Tables 11 and 12: accuracy and time by the size of a poll.
-# Reduced: one seed, and layers of 200. table-8.yaml has the default on the same stream.
+# Reduced: three seeds, and layers of 200. table-8.yaml has the default on the same stream.
 model: grey-narrow
 data: mnist
 scenario: task-sequential
 stream: {batch_size: 40, train_fraction: 0.05, validation_per_task: 500, epochs: 20}
-seeds: 1
+seeds: 3
 evaluate_every: 700
 strategy:
   - tsr
