@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_cl.learning.parts import Alarm, Training, Workspace, labels_of, latents_of
+from edge_cl.learning.parts import (
+    Alarm,
+    Training,
+    Workspace,
+    cross_entropies,
+    labels_of,
+    latents_of,
+)
 from edge_cl.records import Batch, Example, Step
 
 _MIN_STEPS_PER_ROUND = 100
@@ -13,8 +20,7 @@ _WATCHED = 5000
 
 def _cross_entropy(examples: list[Example], workspace: Workspace) -> float:
     scored = workspace.score(Batch(examples))
-    right = scored.logits[np.arange(len(examples)), scored.labels]
-    return float(np.mean(np.logaddexp.reduce(scored.logits, axis=1) - right))
+    return float(np.mean(cross_entropies(scored.logits, scored.labels)))
 
 
 @dataclass(frozen=True)

@@ -193,3 +193,7 @@ def latents_of(examples: Sequence[Example]) -> Array:
 
 def labels_of(examples: Sequence[Example]) -> Array:
     return np.array([example.label for example in examples], np.int64)
+
+
+def cross_entropies(logits: Array, labels: Array) -> Array:
+    return np.asarray(np.logaddexp.reduce(logits, 1) - logits[np.arange(len(labels)), labels])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_cl.learning.methods.tasks import Tasks
-from edge_cl.learning.parts import Removal, Scored, Workspace, labels_of
+from edge_cl.learning.parts import Removal, Scored, Workspace, cross_entropies, labels_of
 from edge_cl.learning.settings import TfTsrSettings
 from edge_cl.records import Array, Example
 
@@ -28,8 +28,7 @@ def bound(own: Array, other: Array, sensitivity: float) -> float:
 
 def _losses(examples: Sequence[Example], workspace: Workspace) -> Array:
     logits = workspace.infer(examples).logits.astype(np.float64)
-    own = logits[np.arange(len(examples)), labels_of(examples)]
-    return np.asarray(np.logaddexp.reduce(logits, 1) - own)
+    return cross_entropies(logits, labels_of(examples))
 
 
 @dataclass

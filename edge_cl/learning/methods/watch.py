@@ -8,7 +8,7 @@ import numpy as np
 from edge_cl.learning.methods.ddm import Ddm
 from edge_cl.learning.methods.kswin import Kswin
 from edge_cl.learning.methods.tasks import Tasks
-from edge_cl.learning.parts import Scored, Workspace
+from edge_cl.learning.parts import Scored, Workspace, cross_entropies
 from edge_cl.learning.settings import TsrSettings
 from edge_cl.records import Array, Batch, Example
 
@@ -47,9 +47,10 @@ class Watch:
         s = self.settings
         if s.detector == "ddm":
             return Ddm().update(held, scored.wrong, rng)
-        logits = scored.logits[np.arange(len(scored.labels)), scored.labels]
-        losses = np.logaddexp.reduce(scored.logits, 1) - logits
-        values = losses if (s.monitor or self.monitor) == "loss" else logits
+        if (s.monitor or self.monitor) == "loss":
+            values = cross_entropies(scored.logits, scored.labels)
+        else:
+            values = scored.logits[np.arange(len(scored.labels)), scored.labels]
         width = min(s.smoothing, len(values))
         averages = np.convolve(values, np.full(width, 1 / width), "valid")
         return Kswin(s.significance or self.significance, s.window, s.sample).update(
