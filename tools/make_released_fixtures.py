@@ -1,4 +1,4 @@
-"""Write tiny bundles and a STATE in today's formats into `tests/released`.
+"""Write tiny bundles and STATEs in today's formats into `tests/released`.
 
 Run it once when a format gets a new version, before the release. Files of a released version are
 never made again: the tests open them to prove that what users stored still works.
@@ -20,7 +20,7 @@ from edge_cl.state import schema
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
-from tests.pictures import labelled, pictures  # noqa: E402
+from tests.pictures import COLOURS, labelled, pictures  # noqa: E402
 
 RELEASED = ROOT / "tests" / "released"
 
@@ -52,6 +52,39 @@ def write_state(bundle: Path, state: Path) -> None:
     (state / "expected_scores.json").write_text(json.dumps(scores))
 
 
+def write_used_state(bundle: Path, state: Path, strategy: str, quota_mb: float) -> None:
+    """One with edits, images lost to the quota and, where the strategy has them, retirements."""
+
+    def scores(learner: Learner) -> list[dict[str, float]]:
+        return [learner.predict(pictures(colour, 1, 77)[0]).scores for colour in COLOURS]
+
+    with Learner.open(state, bundle, strategy=strategy, quota_mb=quota_mb, threads=1) as learner:
+        for seed in range(12):
+            learner.learn(*labelled(["red", "green", "blue"], 4, seed))
+        for seed in range(20, 24):
+            learner.learn(labelled(["red", "green"], 8, seed)[0], ["green"] * 8 + ["red"] * 8)
+        learner.learn(*labelled(["yellow", "purple"], 4))
+        learner.delete_class("purple")
+        learner.merge_classes("yellow", "blue")
+        kept = [example.id for example in learner.examples("blue") if example.has_image]
+        learner.relabel_example(kept[0], "yellow")
+        learner.delete_example(kept[-1])
+        learner.rename_class("blue", "bl\u00e5")
+        expected = {
+            "classes": learner.status()["classes"],
+            "examples": [[e.id, e.label, e.has_image] for e in learner.examples()],
+            "scores": scores(learner),
+        }
+    (state / "writer.lock").unlink(missing_ok=True)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Learner.open(shutil.copytree(state, Path(folder, "copy")), threads=1) as learner,
+    ):
+        learner.learn(pictures("blue", 4, 50), "bl\u00e5")
+        expected["scores_after_more"] = scores(learner)
+    (state / "expected.json").write_text(json.dumps(expected))
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         tiny_network().save(source := Path(folder, "tiny.keras"))
@@ -63,6 +96,15 @@ def main() -> None:
                 shutil.move(build(recipe, Path(folder, kind)).folder, bundle)
             if not state.exists():
                 write_state(bundle, state)
+    head, deep = (RELEASED / f"bundle-{manifest.FORMAT_VERSION}-{k}" for k in ("head", "deep"))
+    for kind, bundle, strategy, quota_mb in (
+        ("closed-form", head, "auto", 0.1),
+        ("sgd", deep, "auto", 0.1),
+        ("rehearsal", deep, "2drifta-conv", 0.1),
+        ("tsr", ROOT / "tests/learning/methods/bundle-mlp", "tf-tsr", 0.1),
+    ):
+        if not (state := RELEASED / f"used-{schema.FORMAT_VERSION}-{kind}").exists():
+            write_used_state(bundle, state, strategy, quota_mb)
 
 
 if __name__ == "__main__":
