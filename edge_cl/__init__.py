@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from edge_cl.errors import EdgeCLError
 
 if TYPE_CHECKING:
-    from edge_cl.learner.knowledge import Prediction
     from edge_cl.learner.learner import Learner
+    from edge_cl.learner.prediction import Prediction
 
 __all__ = ["EdgeCLError", "Learner", "Prediction"]
 

@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
+import shlex
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 
 
@@ -16,6 +18,26 @@ class ImageError(EdgeCLError):
 
 class StorageError(EdgeCLError):
     """A STATE cannot be read or written: the disk is full, say. Nothing stored is lost."""
+
+
+class DiskFullError(StorageError):
+    """A write failed for lack of space."""
+
+
+class DamagedError(StorageError):
+    """A STATE's database is not as it was written."""
+
+    def __init__(self, path: Path, found: object) -> None:
+        super().__init__(path, found)
+        self.path, self.found = path, found
+
+    def __str__(self) -> str:
+        command = f"edge-cl repair {shlex.quote(str(self.path.parent))}"
+        return f"{self.path} is damaged: {self.found}. To save all that is sound, run: {command}"
+
+
+class TryLaterError(EdgeCLError):
+    """Nothing was done, and the same request can succeed later."""
 
 
 class StateBusyError(EdgeCLError):

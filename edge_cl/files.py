@@ -1,5 +1,6 @@
 """Writing files and folders so that a crash leaves the old thing or the new, never half."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -7,10 +8,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edge_cl.errors import EdgeCLError
+from edge_cl.errors import DiskFullError, EdgeCLError
 
 
-def _sync(path: Path) -> None:
+@contextmanager
+def on_a_full_disk(path: Path) -> Iterator[None]:
+    """Blame the destination. The error of a copy names its source, which is not at fault."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise DiskFullError(
+            f"{path} cannot be written: the disk is full ({error.strerror})."
+        ) from error
+
+
+def sync(path: str | Path) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -25,13 +39,14 @@ def _draft(path: Path) -> Path:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    draft = _draft(path)
-    try:
-        draft.write_bytes(content)
-        _sync(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with on_a_full_disk(path):
+        draft = _draft(path)
+        try:
+            draft.write_bytes(content)
+            sync(draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -39,17 +54,18 @@ def new_folder(path: Path) -> Iterator[Path]:
     """A draft folder that becomes `path` if the block ends well. `path` must hold nothing."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise EdgeCLError(f"{path} exists already. Remove it, or choose a new or empty folder.")
-    draft = _draft(path.resolve())
-    draft.mkdir()
-    try:
-        yield draft
-        for inner in [*draft.rglob("*"), draft]:
-            _sync(inner)
-        if path.exists():  # it may be a mount point or the working directory, so it stays
-            for inner in sorted(draft.iterdir()):
-                shutil.move(inner, path)
-        else:
-            draft.rename(path)
-        _sync(path.resolve().parent)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    with on_a_full_disk(path):
+        draft = _draft(path.resolve())
+        draft.mkdir()
+        try:
+            yield draft
+            for inner in [*draft.rglob("*"), draft]:
+                sync(inner)
+            if path.exists():  # it may be a mount point or the working directory, so it stays
+                for inner in sorted(draft.iterdir()):
+                    shutil.move(inner, path)
+            else:
+                draft.rename(path)
+            sync(path.resolve().parent)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)

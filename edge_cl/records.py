@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -137,3 +138,7 @@ class Model(Protocol):
 def at_rest(state: Mapping[str, Array]) -> Weights:
     """A model's state without the optimiser's velocities."""
     return {name: value for name, value in state.items() if not name.startswith(VELOCITY)}
+
+
+def is_finite(state: Mapping[str, Array]) -> bool:
+    return all(np.isfinite(value).all() for value in state.values())

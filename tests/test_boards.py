@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from edge_cl.boards import board_names, check_fits, estimate_memory_mb, load_board
+from edge_cl.board_memory import check_fits, estimate_memory_mb
+from edge_cl.boards import board_names, load_board
 from edge_cl.errors import EdgeCLError
 from edge_cl.learning.settings import Settings
 

@@ -56,7 +56,7 @@ class Pupil:
         self.loop = Loop(open_model(bundle, threads=1), strategy_, seed)
 
     def see(self, x: np.ndarray, y: np.ndarray, flush: bool = True) -> "Pupil":
-        first = self.loop.workspace.state.seen + 1
+        first = self.loop.context.state.seen + 1
         examples = [Example(first + i, int(y[i]), x[i]) for i in range(len(y))]
         for start in range(0, len(y), 32):
             deque(self.loop.observe(Batch(examples[start : start + 32])) or (), maxlen=0)
@@ -64,8 +64,8 @@ class Pupil:
         return self
 
     def accuracy(self, x: np.ndarray, y: np.ndarray) -> float:
-        workspace = self.loop.workspace
-        return 100 * np.mean((workspace.model.infer(x).logits + workspace.mask()).argmax(1) == y)
+        context = self.loop.context
+        return 100 * np.mean((context.model.infer(x).logits + context.mask()).argmax(1) == y)
 
 
 def class_incremental(bundle: Bundle, name: str, d: Latents) -> None:
@@ -103,7 +103,7 @@ def drift(bundle: Bundle, d: Latents) -> None:
             print(f"swap {pair}, detector {detect}: before, after 100, after 200: {found.round(1)}")
         orders = (np.random.default_rng(seed).permutation(len(d.y)) for seed in SEEDS)
         pupils = [Pupil(bundle, "auto", 0, detect_drift=detect).see(d.x[r], d.y[r]) for r in orders]
-        retired = sum(e.kind == "retired" for p in pupils for e in p.loop.workspace.events)
+        retired = sum(e.kind == "retired" for p in pupils for e in p.loop.context.events)
         mean = np.mean([pupil.accuracy(d.xt, d.yt) for pupil in pupils])
         print(f"no swap, detector {detect}: {mean:.1f}, {retired} classes retired")
 
@@ -149,7 +149,7 @@ def coil(bundle: Bundle, d: Latents) -> None:
         for draw in range(10):
             rng = np.random.default_rng(draw)
             objects = rng.choice(100, 20, replace=False)
-            familiarity = Familiarity.of(teach(objects, choose(rng), draw).loop.workspace)
+            familiarity = Familiarity.of(teach(objects, choose(rng), draw).loop.context)
             unknown, taught = np.array([familiarity(x) < 0.5 for x in d.xt]), np.isin(d.yt, objects)
             rates.append((unknown[~taught].mean(), unknown[taught].mean()))
         print(

@@ -10,9 +10,9 @@ import sys
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from edge_cl.learning.balanced import Balanced, ClosedFormOr, Guarded
 
 from edge_cl.cli.simulate import print_outcome
-from edge_cl.learning.balanced import Balanced, ClosedFormOr, Guarded
 from edge_cl.learning.strategies import STRATEGIES
 from edge_cl.records import Batch
 from edge_cl.simulate.experiment import load_experiment
@@ -34,13 +34,13 @@ class Slipping:
     floor: float
     state: SlippingState = field(default_factory=SlippingState)
 
-    def draw(self, count, workspace):
-        classes, errors = workspace.memory.classes, self.state.errors
+    def draw(self, count, context):
+        classes, errors = context.memory.classes, self.state.errors
         if self.state.steps % POLL_EVERY == 0 or classes.keys() - errors.keys():
             polled = [
-                e for held in classes.values() for e in workspace.sample(held, POLLED_PER_CLASS)
+                e for held in classes.values() for e in context.sample(held, POLLED_PER_CLASS)
             ]
-            scored = workspace.score(Batch(polled))
+            scored = context.score(Batch(polled))
             for label in classes:
                 error = float(scored.wrong[scored.labels == label].mean())
                 errors[label] = (errors.get(label, error) + error) / 2
@@ -48,10 +48,10 @@ class Slipping:
         chances = np.array([self.floor + errors[c] * (errors[c] > 0.05) for c in classes])
         if not chances.any():
             return []
-        counts = workspace.rng.multinomial(count, chances / chances.sum())
+        counts = context.rng.multinomial(count, chances / chances.sum())
         pairs = zip(classes.values(), counts, strict=True)
-        drawn = [example for held, n in pairs for example in workspace.sample(held, n)]
-        workspace.state.replayed += len(drawn)
+        drawn = [example for held, n in pairs for example in context.sample(held, n)]
+        context.state.replayed += len(drawn)
         return drawn
 
 

@@ -34,7 +34,7 @@ def merge_classes(state: State, name: Name, into: Annotated[str, Argument()]) ->
 
 @classes.command("delete")
 def delete_class(state: State, name: Name) -> None:
-    """Delete a class and its examples, for good."""
+    """Delete a class and its examples. `undo` brings them back for seven days."""
     with edge_cl.Learner.open(state) as learner:
         learner.delete_class(name)
     print(f"Deleted '{name}'.")
@@ -49,12 +49,17 @@ def list_examples(
     """Show each example's id, label and origin."""
     with edge_cl.Learner.open(state) as learner:
         found = learner.examples(name)
-    keys = ("id", "label", "source", "from_bundle", "has_image")
+    keys = ("id", "label", "source", "from_bundle", "has_image", "retired")
     if as_json:
         print_json([{key: getattr(example, key) for key in keys} for example in found])
     else:
         rows = [
-            (e.id, e.label, "the bundle" if e.from_bundle else e.source, "kept" * e.has_image)
+            (
+                e.id,
+                e.label + " (retired)" * e.retired,
+                "the bundle" if e.from_bundle else e.source,
+                "kept" * e.has_image,
+            )
             for e in found
         ]
         print_table(("id", "label", "source", "image"), rows, left=4)
@@ -71,7 +76,7 @@ def relabel_example(
 
 @examples.command("delete")
 def delete_examples(state: State, ids: Annotated[list[int], Argument(metavar="ID...")]) -> None:
-    """Delete examples, for good."""
+    """Delete examples. `undo` brings them back for seven days."""
     with edge_cl.Learner.open(state) as learner:
         learner.delete_example(*ids)
     print(f"Deleted {len(set(ids))}.")
@@ -81,11 +86,11 @@ def delete_examples(state: State, ids: Annotated[list[int], Argument(metavar="ID
 def write_examples(
     state: State, out: Annotated[Path, Option(metavar="DIR", help="A new folder.")]
 ) -> None:
-    """Write the kept images out as class folders, each named by its id."""
+    """Write the kept images out as class folders, each named by its id. Retired ones are left out."""
     from edge_cl.data.folders import write_class_folders
 
     with edge_cl.Learner.open(state) as learner:
-        kept = (e for e in learner.examples() if not e.from_bundle)
+        kept = (e for e in learner.examples() if not e.from_bundle and not e.retired)
         count = write_class_folders(
             out, ((e.label, e.id, image) for e in kept if (image := learner.image(e.id)))
         )

@@ -15,6 +15,12 @@ from edge_cl.errors import EdgeCLError, ImageError
 log = logging.getLogger(__name__)
 
 Strategy = Annotated[str | None, Option(metavar="NAME", help="How to learn; by default auto.")]
+_NOTES = {
+    "retired_examples": "Retired examples: {}. They predate a change of their class's meaning.",
+    "deleted_examples": "Deleted examples: {}. `undo` can bring them back, and `purge` erases them.",
+    "deleted_but_learned": "The weights still carry what they learned from {} of the deleted "
+    "examples. `relearn` removes that.",
+}
 
 
 def learn(
@@ -71,18 +77,17 @@ def relearn(
     backend: Backend = BackendName.litert,
     threads: Threads = None,
 ) -> None:
-    """Start again from a bundle, and learn the kept images."""
+    """Start again from a bundle, and learn the kept examples. If that fails, nothing changes."""
     from edge_cl.config import read_yaml
 
     values = read_yaml(settings) if settings else None
     with edge_cl.Learner.open(state, backend=backend.value, threads=threads) as learner:
         with progress_bars() as update:
-            learner.relearn(
+            used = learner.relearn(
                 model, strategy=strategy, settings=values, progress=partial(update, "learning")
             )
         examples = [example for example in learner.examples() if not example.from_bundle]
-    kept = sum(example.has_image for example in examples)
-    print(f"Learned again from the kept images of {kept} of {len(examples)} examples.")
+    print(f"Learned again from {used} of {len(examples)} examples.")
 
 
 def predict(
@@ -164,12 +169,15 @@ def status(state: State, as_json: AsJson = False) -> None:
     )
     print_table(("class", "examples"), list(found["classes"].items()))
     print()
+    for key, meaning in _NOTES.items():
+        if found[key]:
+            print(meaning.format(found[key]), end="\n\n")
     print_table(
         ("snapshot", "time", "reason"), [list(s.values()) for s in found["snapshots"]], left=3
     )
     for event in found["events"]:
         if event["kind"] in ("rolled back", "retired"):
-            print(f"{event['time']}: {event['kind']}: {event.get('label') or event['reason']}")
+            print(f"{event['time']}: {event['kind']}: {event.get('label') or event.get('reason')}")
     return None
 
 
@@ -192,14 +200,3 @@ def export(
             f"int8 agrees with the float model on {written.agreement:.1%} "
             f"of {written.compared} stored images."
         )
-
-
-def rollback(
-    state: State,
-    to: Annotated[
-        int | None, Option(metavar="SNAPSHOT", help="By default the last with other weights.")
-    ] = None,
-) -> None:
-    """Go back to earlier weights, and keep every label."""
-    with edge_cl.Learner.open(state) as learner:
-        print(f"Restored the weights of snapshot {learner.rollback(to)}.")

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from edge_cl.cli import build, deploy, edit, learner, serve, simulate
+from edge_cl.cli import build, deploy, edit, history, learner, serve, simulate
+from edge_cl.cli.output import printable
 from edge_cl.errors import EdgeCLError
 
 app = typer.Typer(
@@ -25,8 +26,12 @@ for command in (
     learner.evaluate,
     learner.status,
     learner.export,
-    learner.rollback,
+    history.actions,
+    history.undo,
+    history.purge,
+    history.rollback,
     learner.relearn,
+    history.repair,
     serve.serve,
     deploy.pack,
     deploy.doctor,
@@ -60,7 +65,7 @@ class _ToStderr(logging.Handler):
     """Looks `sys.stderr` up each time, because a progress bar replaces it while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)
+        print(*map(printable, self.format(record).split("\n")), sep="\n", file=sys.stderr)
 
 
 def main() -> None:

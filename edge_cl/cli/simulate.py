@@ -27,7 +27,7 @@ def simulate(
         Option(
             help="cyclic (the default), class-incremental, task-sequential, task-noise, "
             "gradual-transition, shuffled, changing-light, label-swap, late-labels, "
-            "sparse-labels or wrong-labels."
+            "sparse-labels, wrong-labels or corrections."
         ),
     ] = None,
     strategy: Annotated[

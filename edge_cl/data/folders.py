@@ -1,5 +1,6 @@
 """Folders of class folders, as people and their operating systems really leave them."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -8,10 +9,14 @@ from urllib.parse import unquote
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.files import new_folder
-from edge_cl.names import class_name, natural_order
+from edge_cl.names import MAX_NAME_LENGTH, class_name, natural_order
 
+MAX_DEPTH = 64
+_NAME_FILE = ".class-name"
+"""In a class folder, the name of a class that is too long for the folder's own."""
+_MAX_FOLDER_BYTES = 255
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
-_SYSTEM_FILES = (".ds_store", "thumbs.db", "desktop.ini")
+_SYSTEM_FILES = (".ds_store", "thumbs.db", "desktop.ini", _NAME_FILE)
 _UNSAFE = re.compile(r'[/\\:*?"<>|]|^\.|\.$')
 
 
@@ -30,6 +35,10 @@ def files_under(folder: Path, skipped: list[str]) -> list[Path]:
     paths = []
     for parent, folders, files in os.walk(folder, onerror=lambda error: skipped.append(str(error))):
         folders[:] = filter(_is_ours, folders)
+        if len(Path(parent).parts) - len(folder.parts) > MAX_DEPTH:
+            raise EdgeCLError(
+                f"{folder} has folders more than {MAX_DEPTH} levels deep, which is the limit."
+            )
         for name in files:
             if name.lower() in _SYSTEM_FILES:
                 continue
@@ -52,10 +61,28 @@ def class_folders(root: Path, skipped: list[str]) -> dict[str, list[Path]]:
             skipped.append(f"{path} is an empty class.")
         else:
             try:
-                classes.setdefault(class_name(_unescaped(path.name)), []).extend(files)
+                classes.setdefault(_class_of(path), []).extend(files)
             except EdgeCLError as error:
                 skipped.append(f"{str(path)!r}: {error}")
     return classes
+
+
+def _class_of(folder: Path) -> str:
+    if not (path := folder / _NAME_FILE).is_file():
+        return class_name(_unescaped(folder.name))
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return class_name(file.read(2 * MAX_NAME_LENGTH))
+
+
+def _make_class_folder(parent: Path, name: str) -> Path:
+    escaped = _escaped(name)
+    if len(escaped.encode()) <= _MAX_FOLDER_BYTES:
+        (folder := parent / escaped).mkdir(exist_ok=True)
+        return folder
+    folder = parent / f"{escaped[:50]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    folder.mkdir(exist_ok=True)
+    (folder / _NAME_FILE).write_text(name, "utf-8")
+    return folder
 
 
 def _escaped(name: str) -> str:
@@ -73,8 +100,7 @@ def write_class_folders(out: Path, images: Iterable[tuple[str, int, bytes]]) -> 
     count = 0
     with new_folder(out) as draft:
         for name, number, content in images:
-            folder = draft / _escaped(name)
-            folder.mkdir(exist_ok=True)
+            folder = _make_class_folder(draft, name)
             (folder / f"{number}.{'png' if content[1:4] == b'PNG' else 'jpg'}").write_bytes(content)
             count += 1
     return count

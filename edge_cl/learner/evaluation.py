@@ -6,7 +6,7 @@ from typing import Any
 
 from edge_cl.data.images import ImageSource
 from edge_cl.errors import EdgeCLError, ImageError
-from edge_cl.learner.knowledge import Prediction
+from edge_cl.learner.prediction import Prediction
 
 
 def evaluate(

@@ -1,7 +1,7 @@
 """Taking labelled images in: decode, drop repeats, and commit them to the journal."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +10,16 @@ from PIL import Image
 
 from edge_cl.data.images import ImageSource
 from edge_cl.errors import EdgeCLError, ImageError
-from edge_cl.model.manifest import Manifest
+from edge_cl.learner.worker import Worker
 from edge_cl.names import class_name
 from edge_cl.records import Event
+from edge_cl.state.edits import Edits
 from edge_cl.state.examples import StoredExample
-from edge_cl.state.store import Store, keep
+from edge_cl.state.images import KeptImage
+from edge_cl.state.labels import DELETED
+from edge_cl.state.store import Store
 
+_CHUNK = 128
 Labelled = tuple[ImageSource, str]
 
 
@@ -25,6 +29,7 @@ class Receipt:
 
     `ids` are the new examples. `repeated` counts images that were known under the same label, and
     `corrections` are those known under another. `skipped` names each unreadable one, with the cause.
+    `action` is what `undo` takes, if anything changed. `labels` are the names that they came with.
     """
 
     ids: list[int] = field(default_factory=list)
@@ -32,6 +37,8 @@ class Receipt:
     corrections: dict[int, str] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    action: int | None = None
+    labels: dict[int, str] = field(default_factory=dict, repr=False)
 
     @property
     def added(self) -> int:
@@ -56,39 +63,91 @@ def paired(images: Any, labels: Any) -> list[Labelled]:
     return list(zip(sources, names, strict=True))
 
 
-def take_in(
-    store: Store,
-    manifest: Manifest,
-    labelled: Sequence[Labelled],
-    representative: bool,
-    receipt: Receipt,
-) -> None:
-    """Commit them in one transaction, and add to the receipt what was done."""
-    images = []
-    for source, name in labelled:
+def learn(
+    labelled: Sequence[Labelled], progress: Callable[[int, int], None] | None, worker: Worker
+) -> Receipt:
+    """Store and learn the images in chunks, as one action, with a closing training."""
+    store, receipt = worker.store, Receipt()
+    # A name that was since renamed or merged may come again only on images that are known.
+    names = {name for _, name in labelled} - store.examples.given_labels()
+    store.classes.check_room(sorted(names), store.bundle().manifest.max_classes)
+    worker.on_event = receipt.events.append
+    for done, chunk in _chunks(store, labelled, receipt):
+        new = [image for image, _ in chunk if not store.examples.with_digest(image.digest)]
+        worker.keep_quota(sum(len(image.data) for image in new))
+        take_in(store, chunk, True, receipt)
+        worker.catch_up(publish=False)
+        if progress:
+            progress(done, len(labelled))
+    worker.catch_up(closing=True)
+    worker.save()
+    worker.keep_quota()
+    worker.on_event = lambda event: None
+    edits = Edits(store)
+    edits.purge(edits.expired())
+    if labelled and len(receipt.skipped) == len(labelled):
+        raise ImageError(f"No image could be learned. {' '.join(receipt.skipped[:3])}")
+    return receipt
+
+
+def _chunks(
+    store: Store, labelled: Sequence[Labelled], receipt: Receipt
+) -> Iterator[tuple[int, list[tuple[KeptImage, str]]]]:
+    """How many images have been read, and the latest of them: a small share of the quota."""
+    shape, most_bytes = store.bundle().manifest.input_shape, store.quota_mb * 1e6 / 16
+    chunk, size = [], 0
+    for done, (source, name) in enumerate(labelled, 1):
         try:
             path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-            images.append((keep(source, manifest.input_shape, path), name))
+            chunk.append((KeptImage.of(source, shape, path), name))
+            size += len(chunk[-1][0].data)
         except ImageError as error:
             receipt.skipped.append(str(error))
-    ids, first_new = [], receipt.ids[0] if receipt.ids else None
+        if len(chunk) == _CHUNK or size >= most_bytes or done == len(labelled):
+            yield done, chunk
+            chunk, size = [], 0
+
+
+def take_in(
+    store: Store, images: Sequence[tuple[KeptImage, str]], representative: bool, receipt: Receipt
+) -> None:
+    """Commit them in one transaction, as part of the receipt's action, and note what was done."""
+    capacity, edited = store.bundle().manifest.max_classes, False
     with store.database.transaction():
+        action = store.actions.to_continue(receipt.action)
         for image, name in images:
-            known: StoredExample | None = store.examples.with_digest(image.digest)
-            if known is None:
-                stored = store.classes.ensure(name, manifest.max_classes)
-                ids.append(store.examples.add(image, stored, representative=representative))
-                first_new = first_new or ids[0]
-            elif name in (known.label, known.given_label):
-                receipt.repeated += 1
-            elif (first_new and known.id >= first_new) or _still_there(known, image.source):
-                receipt.skipped.append(
-                    f"{image.source or 'An image'} is labelled '{name}', but the same picture"
-                    f"{f' in {known.source}' if known.source else ''} is '{known.label}'."
-                )
+            known = store.examples.with_digest(image.digest)
+            deleted = known and known.status == DELETED and known.id not in receipt.labels
+            if known and not deleted:
+                if name in (
+                    [receipt.labels[known.id]]
+                    if known.id in receipt.labels
+                    else (known.label, known.given_label)
+                ):
+                    receipt.labels[known.id] = name
+                    receipt.repeated += 1
+                    continue
+                if known.id in receipt.labels or _still_there(known, image.source):
+                    receipt.skipped.append(
+                        f"{image.source or 'An image'} is labelled '{name}', but the same picture"
+                        f"{f' in {known.source}' if known.source else ''} is '{known.label}'."
+                    )
+                    continue
+            stored = store.classes.ensure(name, capacity)
+            example = known or store.examples.add(
+                stored.id, name, image.digest, representative=representative
+            )
+            store.images.put(example.id, image)
+            body = {"example": example.uid, "class": stored.uid, "digest": image.digest.hex()}
+            kind = "relabel" if known and not deleted else "teach"
+            store.journal.append(kind, body, name=name, action=action, example=example.id)
+            receipt.labels[example.id], receipt.action, edited = name, action, edited or bool(known)
+            if kind == "teach":
+                receipt.ids.append(example.id)
             else:
-                receipt.corrections[known.id] = name
-    receipt.ids += ids
+                receipt.corrections[example.id] = name
+        if edited:
+            store.update_tables()
 
 
 def _still_there(known: StoredExample, source: str) -> bool:

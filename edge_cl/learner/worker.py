@@ -1,172 +1,248 @@
-"""Feeds the journal of labelled examples to the loop, and snapshots what it has learned."""
+"""Keeps a driver up to date with a STATE's labels and edits, and snapshots what it has learned."""
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
-
-import numpy as np
+from typing import Any
 
 from edge_cl.config import validate
-from edge_cl.data.images import to_pixels
-from edge_cl.errors import ImageError
-from edge_cl.learner.knowledge import Knowledge
-from edge_cl.learning import checkpoint
-from edge_cl.learning.familiarity import Familiarity
-from edge_cl.learning.loop import Loop
-from edge_cl.learning.parts import Training
+from edge_cl.errors import DiskFullError
+from edge_cl.learner.classifier import Classifier
+from edge_cl.learner.driver import Driver, Steps
+from edge_cl.learner.stored_history import StoredHistory
+from edge_cl.learning.batches import Removal
+from edge_cl.learning.closed_form import Head
 from edge_cl.learning.settings import Settings
 from edge_cl.learning.strategies import make_strategy
 from edge_cl.model.backends import BundleModel
-from edge_cl.records import VELOCITY, Batch, Event, Example, at_rest
-from edge_cl.state.examples import StoredExample
+from edge_cl.records import Batch, Event
+from edge_cl.state.snapshots import Part
 from edge_cl.state.store import Store
 
 log = logging.getLogger(__name__)
 
-
-def knowledge_of(loop: Loop, store: Store) -> Knowledge:
-    workspace = loop.workspace
-    slots = {c.id: c.slot for c in store.classes.all() if c.slot in workspace.state.trained}
-    return Knowledge(at_rest(workspace.model.get_state()), slots, Familiarity.of(workspace))
+_LONGEST_UNSAVED_S = 300.0
+_EMBEDDED_AT_ONCE = 256
 
 
-@contextmanager
-def saving(
-    loop: Loop,
-    store: Store,
-    knowledge: Knowledge,
-    reason: str,
-    last_example: int,
-    edit: bool = False,
-) -> Iterator[None]:
-    """Store a snapshot of the loop, in one transaction with whatever the block writes."""
-    state = loop.workspace.model.get_state()
-    velocities = {name: value for name, value in state.items() if name.startswith(VELOCITY)}
-    parts = knowledge.parts()
-    parts["loop"] = checkpoint.save(loop) | {"velocities": velocities}
-    with store.snapshots.saving(reason, last_example, parts, only_whole=edit):
-        yield
+def snapshot_parts(
+    driver: Driver, classifier: Classifier, class_ids: Mapping[int, int], dormant: Mapping[int, int]
+) -> dict[Part, Any]:
+    """All that a `Worker` resumes from."""
+    loop = driver.checkpoint() | {"class_ids": dict(class_ids), "dormant": dict(dormant)}
+    return classifier.parts() | {"loop": loop}
 
 
 class Worker:
-    """Owns the training interpreter. One thread uses it at a time.
+    """The owner of a STATE's training interpreter. One thread uses it at a time.
 
-    It starts from the newest sound snapshot, or else from the bundle, and reads the journal from
-    there: so a crash or a damaged snapshot costs time, and no label.
+    It starts from the newest sound snapshot, or else from the bundle, and reads the examples from
+    there on: so a crash or a damaged snapshot costs time, and no label. `publish` gets each new
+    classifier, and `pace` is called between any two steps of the work.
     """
 
     def __init__(
-        self, store: Store, model: BundleModel, publish: Callable[[Knowledge], None]
+        self,
+        store: Store,
+        model: BundleModel,
+        publish: Callable[[Classifier], None],
+        pace: Callable[[], None],
     ) -> None:
-        self.store, self.model, self._publish = store, model, publish
-        settings = validate(Settings, store.database.get("settings"), store.folder)
-        self.loop = Loop(model, make_strategy(store.database.get("strategy"), settings, model.spec))
-        self.last_example = 0
+        settings = validate(Settings, store.meta.get("settings"), store.folder)
+        strategy = make_strategy(store.meta.get("strategy"), settings, model.spec)
+        self.store, self._publish, self._pace = store, publish, pace
+        self.history = StoredHistory(
+            store, model, model.spec.head_only or bool(strategy.head), pace
+        )
+        self.driver = Driver(model, strategy, self.history)
+        self.on_event: Callable[[Event], None] = lambda event: None
+        self.on_batch: Callable[[], None] = lambda: None
         self.unsaved: list[Event] = []
-        self.dirty = False
-        self._right = self._scored = 0
-        self._interrupted = False
-        self._resume()
-        self.publish()
+        self._dormant: dict[int, int] = {}
+        """By slot, the classes that are gone, and whose rows the head still has for an undo."""
+        self._unsaved_since: float | None = None
+        self._unpublished = self._retrain = False
+        resumed = self._resume()
+        self._saved_revision = self._checked_revision = self.history.revision
+        self.history.restore_features()
+        if not self._take_edits():
+            self.driver.recount()
+        if resumed:
+            self.classifier = resumed
+            publish(resumed)
+        else:
+            self.publish()
 
-    def _resume(self) -> None:
-        store = self.store
-        for snapshot in store.snapshots.all():
-            if parts := store.snapshots.load(snapshot, "model", "loop"):
-                self.model.set_state(parts[0]["weights"] | parts[1]["velocities"])
-                checkpoint.restore(self.loop, parts[1])
-                self.last_example = snapshot.last_example
-                return
+    def _resume(self) -> Classifier | None:
+        """Returns the snapshot's classifier, if all of the newest snapshot was sound."""
+        store, history = self.store, self.history
+        for age, snapshot in enumerate(store.snapshots.all()):
+            classifier = Classifier.load(store.snapshots, snapshot)
+            if classifier and (parts := store.snapshots.load(snapshot, "loop")):
+                self.driver.restore(classifier.weights, parts[0])
+                history.revision, history.class_ids = snapshot.revision, parts[0]["class_ids"]
+                self._dormant = parts[0]["dormant"]
+                return None if age else classifier
             if snapshot.whole:
-                log.warning("Snapshot %d is damaged. What it held is learned again.", snapshot.id)
-                self.dirty = True
-        known = [c.slot for c in store.classes.all() if c.name_in_bundle is not None]
-        self.loop.prime(known, self.embed(store.examples.from_bundle()))
-        self.dirty = True
+                log.warning("Snapshot %d is damaged. What it held is made again.", snapshot.id)
+            if parts := store.snapshots.load(snapshot, "model"):
+                self.driver.set_weights(parts[0]["weights"])
+                self._start_from(parts[0]["slots"], snapshot.revision)
+                return None
+        self._dormant = {c.slot: c.id for c in store.classes.gone() if c.pretrained}
+        self._start_from({c.id: c.slot for c in store.classes.all() if c.pretrained}, 0)
+        return None
 
-    def embed(self, stored: Sequence[StoredExample]) -> list[Example]:
-        """Those whose images are still kept and sound."""
-        examples, shape = [], self.model.bundle.manifest.input_shape
-        for example in stored:
-            try:
-                if image := self.store.examples.image(example.id):
-                    latent = self.model.embed(to_pixels(image, shape)[None])[0]
-                    examples.append(Example(example.id, example.slot, latent))
-            except ImageError:
-                log.warning("The stored image of example %d is damaged.", example.id)
-        return examples
+    def _start_from(self, slots: Mapping[int, int], revision: int) -> None:
+        """Fill the memories, without training, for weights that know these classes up to a revision."""
+        store, history = self.store, self.history
+        history.class_ids = {stored.slot: stored.id for stored in store.classes.all()}
+        known = [slot for id_, slot in slots.items() if history.class_ids.get(slot) == id_]
+        unknown = [e for e in store.examples.learned(revision) if e.slot not in known]
+        revision = min([revision, *(e.revision - 1 for e in unknown if e.revision <= revision)])
+        learned = [e for e in store.examples.learned(revision) if e.slot in known]
+        for start in range(0, len(learned) + 1, _EMBEDDED_AT_ONCE):
+            self.driver.prime(known, history.load(learned[start : start + _EMBEDDED_AT_ONCE]))
+        history.revision = revision
 
-    def work(self, flush: bool) -> Iterator[None]:
-        """Learn from the journal, pausing after each batch and each SGD step."""
-        if self._interrupted:
-            yield from self.drive(self.loop.flush())
-        while entries := self.store.examples.after(self.last_example, self.model.spec.batch_size):
-            kind = entries[0].representative
-            entries = list(takewhile(lambda entry: entry.representative == kind, entries))  # noqa: B023
-            batch = Batch(self.embed(entries), kind)
-            training = self.loop.observe(batch)
-            self.last_example, self.dirty = entries[-1].id, True
-            if batch.examples and self.loop.last_scored:
-                self._scored += len(batch.examples)
-                self._right += int((~self.loop.last_scored.wrong).sum())
-            yield from self.drive(training)
-            yield
-        if flush:
-            yield from self.drive(self.loop.flush())
+    @property
+    def dirty(self) -> bool:
+        """Whether it has learned anything that no snapshot holds."""
+        return self._unsaved_since is not None
 
-    def drive(self, training: Training | None) -> Iterator[None]:
-        if training is None:
-            return
-        self.dirty = self._interrupted = True
-        before = self.model.get_state()
-        for _ in training:
-            yield
-        self._interrupted = False
-        if not all(np.isfinite(value).all() for value in self.model.get_state().values()):
-            self.model.set_state(before)
-            self.loop.workspace.report("rolled back", reason="diverged")
-        self._collect_events()
-        self.publish()
+    def _changed(self) -> None:
+        self._unpublished, self._unsaved_since = True, self._unsaved_since or time.monotonic()
+
+    def catch_up(self, closing: bool = False, publish: bool = True) -> None:
+        """Take in every edit and label. With `closing`, also train on whatever then still waits."""
+        while self._take_next():
+            self.on_batch()
+            with suppress(DiskFullError):  # the labels are safe, and learning needs no disk
+                self.keep_quota()
+                if time.monotonic() - (self._unsaved_since or math.inf) > _LONGEST_UNSAVED_S:
+                    self.save()
+        if self._retrain:
+            self._retrain = False
+            self.run(self.driver.retrain())
+        if closing:
+            self.run(self.driver.flush())
+        if publish and self._unpublished:
+            self.publish()
+
+    def _take_next(self) -> bool:
+        store, history = self.store, self.history
+        self._take_edits()
+        latest = self._checked_revision  # what is newer may be of a class that is unknown here
+        waiting = store.examples.to_learn(history.revision, self.driver.model.spec.batch_size)
+        entries = [entry for entry in waiting if entry.revision <= latest]
+        if not entries:
+            history.revision = latest
+            return store.examples.revision() > latest
+        representative = entries[0].representative
+        entries = list(takewhile(lambda entry: entry.representative == representative, entries))
+        examples = history.load(entries)
+        self._changed()
+        self.run(self.driver.add(Batch(examples, representative)))
+        history.revision = entries[-1].revision
+        if len(examples) < len(entries):  # their features count, even without an image
+            self.driver.recount()
+        return True
+
+    def _take_edits(self) -> bool:
+        """Forget what was edited. What is alive under its new label then comes as any label does."""
+        store, history, driver = self.store, self.history, self.driver
+        with store.database.transaction(write=False):
+            classes, edited = store.classes.all(), store.examples.edited(self._checked_revision)
+            self._checked_revision = store.examples.revision()
+        before, now = history.class_ids, {stored.slot: stored.id for stored in classes}
+        gone = {slot for slot in before if now.get(slot) != before[slot]}
+        self._dormant |= {slot: before[slot] for slot in gone & driver.context.state.trained.keys()}
+        new = [slot for slot in now if before.get(slot) != now[slot]]
+        back = [slot for slot in new if self._dormant.pop(slot, None) == now[slot]]
+        history.class_ids, driver.loop.pretrained = now, {c.slot for c in classes if c.pretrained}
+        if not (gone or back or edited):
+            return False
+        waiting = {example.id for example in driver.waiting()}
+        self._retrain |= any(
+            e.id <= history.revision and e.id not in waiting and not e.retired for e in edited
+        )
+        self._changed()
+        driver.forget(Removal(gone, {example.id for example in edited}))
+        driver.context.state.trained |= dict.fromkeys(back, 0)
+        return True
+
+    def run(self, steps: Steps) -> None:
+        """Do some of the driver's work, and publish at once what SGD has learned."""
+        trainings, by_sgd = self.driver.trainings, False
+        for _ in steps:
+            by_sgd = True
+            self._pace()
+        if self.driver.trainings != trainings:
+            self._changed()
+            self._collect_events()
+        if by_sgd:
+            self.publish()
 
     def _collect_events(self) -> None:
-        names = {stored.slot: stored.name for stored in self.store.classes.all()}
-        for event in self.loop.workspace.events:
+        events = self.driver.context.events
+        for event in events:
             detail = {
                 key: None if isinstance(value, float) and not math.isfinite(value) else value
                 for key, value in event.detail.items()
             }
-            if event.kind == "trained" and self._scored:
-                detail["accuracy"], self._right, self._scored = self._right / self._scored, 0, 0
             if event.kind == "retired":
+                names = {stored.slot: stored.name for stored in self.store.classes.all()}
                 detail["label"] = names.get(event.detail["slot"])
                 log.warning(
-                    "'%s' has changed its meaning: its older examples are retired.", detail["label"]
+                    "'%s' has changed its meaning: its older examples are retired. "
+                    "`edge-cl actions` lists that, and `edge-cl undo` can take it back.",
+                    detail["label"],
                 )
             if event.kind == "rolled back":
                 log.warning("An update %s, and was rolled back.", detail["reason"])
             self.unsaved.append(replace(event, detail=detail))
-        self.loop.workspace.events.clear()
-
-    def publish(self) -> None:
-        self.knowledge = knowledge_of(self.loop, self.store)
-        self._publish(self.knowledge)
+            self.on_event(self.unsaved[-1])
+        events.clear()
 
     def note(self, kind: str, **detail: object) -> None:
-        self.unsaved.append(Event(kind, self.loop.workspace.state.seen, detail))
+        self._unsaved_since = self._unsaved_since or time.monotonic()
+        self.unsaved.append(Event(kind, self.driver.context.state.seen, detail))
 
-    @contextmanager
-    def saving(self, reason: str, edit: bool = False) -> Iterator[None]:
-        with saving(self.loop, self.store, self.knowledge, reason, self.last_example, edit):
-            yield
-            self.store.log(self.unsaved)
-            self.store.examples.enforce_quota(int(self.store.quota_mb * 1e6), self.last_example)
-        self.unsaved, self.dirty = [], False
+    def publish(self, head: Head | None = None) -> None:
+        """Put what has been learned to use, or an earlier `head` until the next label."""
+        self._changed()
+        self.classifier = self.driver.classifier(self.history.class_ids, head)
+        self._unpublished = False
+        self._publish(self.classifier)
+
+    def keep_quota(self, incoming_bytes: int = 0) -> None:
+        """An image goes only once a crash could not lose what it taught."""
+        store, limit = self.store, max(0, int(self.store.quota_mb * 1e6) - incoming_bytes)
+        self.history.write_features()
+        if self.driver.model.spec.head_only:
+            store.images.shrink_to(limit, self.history.revision)
+        elif not store.images.shrink_to(limit, self._saved_revision):
+            self.save()
+            store.images.shrink_to(limit, self._saved_revision)
 
     def save(self, reason: str = "learned") -> None:
-        """An interrupted training is not saved. The journal brings it back."""
-        if self.dirty and not self._interrupted:
-            with self.saving(reason):
-                pass
+        """An interrupted training is not saved. Its examples bring it back."""
+        store, history, driver = self.store, self.history, self.driver
+        if not self.dirty or driver.training:
+            return
+        if self._unpublished:
+            self.publish()
+        self._collect_events()
+        history.write_features()
+        with store.database.transaction():
+            parts = snapshot_parts(driver, self.classifier, history.class_ids, self._dormant)
+            store.snapshots.add(reason, history.revision, parts)
+            store.events.add(self.unsaved)
+            store.examples.mark_in_weights(driver.trained_by_sgd)
+        driver.trained_by_sgd.clear()
+        self.unsaved, self._unsaved_since, self._saved_revision = [], None, history.revision
+        store.database.shrink()

@@ -1,10 +1,11 @@
-"""Heads with a closed form, from running statistics of frozen features: NCM and streaming LDA."""
+"""Heads with a closed form over frozen features: nearest class mean and streaming LDA."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from edge_cl.learning.parts import Alarm, Removal, Scored, Training, Workspace
+from edge_cl.learning.moments import Moments
 from edge_cl.records import Array
 
 MAX_FEATURES = 2048
@@ -12,77 +13,38 @@ MAX_FEATURES = 2048
 _TYPICAL_MARGIN = 6.0
 
 
-@dataclass
-class Moments:
-    """`scatter` sums the squared deviations from the class means, over `freedom` degrees.
+class Head(NamedTuple):
+    """A linear head for some class slots: `kernel` is (features, slots)."""
 
-    `since` is the id of each class's oldest example that counts.
-    """
-
-    counts: dict[int, int] = field(default_factory=dict)
-    means: dict[int, Array] = field(default_factory=dict)
-    since: dict[int, int] = field(default_factory=dict)
-    scatter: Array | None = None
-    freedom: int = 0
+    slots: list[int]
+    kernel: Array
+    bias: Array
 
 
 @dataclass
 class ClosedForm:
-    """Linear discriminant analysis (Hayes and Kanan, 2020), exact in any order of examples.
+    """Linear discriminant analysis (Hayes and Kanan, 2020), fitted to `moments`.
 
-    The covariance is `(scatter + shrinkage * features * mean variance * I) / freedom + ridge * I`:
-    shrinkage counts as that many examples per feature, and so fades as real ones come.
-    With `covariance` off, it is the nearest class mean.
+    `shrinkage` pulls the covariance towards a multiple of the identity. It counts as that many
+    examples per feature, and so fades as real ones come. `ridge` is added to the diagonal. If the
+    moments keep no covariance, this is the nearest class mean.
     """
 
-    covariance: bool = True
+    moments: Moments = field(default_factory=Moments)
     shrinkage: float = 0.0
     ridge: float = 0.0
-    state: Moments = field(default_factory=Moments)
+    _fitted: tuple[Moments, int, Head] | None = None
 
-    def absorb(self, scored: Scored) -> None:
-        self._count(scored, 1)
+    def fit(self) -> Head:
+        moments = self.moments
+        if not self._fitted or self._fitted[:2] != (moments, moments.version):
+            self._fitted = moments, moments.version, self._solve()
+        return self._fitted[2]
 
-    def forget(self, removal: Removal) -> None:
-        """A whole class leaves its part of the shared scatter, which says nothing of where it lay."""
-        if removal.scored:
-            self._count(removal.scored, -1)
-        else:
-            for table in (self.state.counts, self.state.means, self.state.since):
-                table.pop(removal.label, None)
-
-    def _count(self, scored: Scored, sign: int) -> None:
-        """Welford's update, forwards or backwards."""
-        state, deviations = self.state, []
-        for example, features in zip(
-            scored.examples, scored.features.astype(np.float64), strict=True
-        ):
-            label, count = example.label, state.counts.get(example.label, 0)
-            if sign < 0 and (not count or example.id < state.since[label]):
-                continue  # it was retired
-            if count + sign == 0:
-                self.forget(Removal(label))
-                continue
-            deviation = features - state.means.get(label, 0.0)
-            state.means[label] = state.means.get(label, 0.0) + sign * deviation / (count + sign)
-            state.counts[label] = count + sign
-            state.since[label] = min(state.since.get(label, example.id), example.id)
-            if count:
-                deviations.append(deviation * np.sqrt(count / (count + sign)))
-        if deviations and self.covariance:
-            rows = np.array(deviations)
-            if state.scatter is None:
-                state.scatter = np.zeros((rows.shape[1],) * 2)
-            state.scatter += (sign * rows.T) @ rows
-            state.freedom += sign * len(rows)
-
-    def covers(self, workspace: Workspace) -> bool:
-        """False if the model came knowing a class of which no example has been seen."""
-        return workspace.state.trained.keys() <= self.state.counts.keys()
-
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        slots = sorted(self.state.means)
-        means = np.array([self.state.means[slot] for slot in slots])
+    def _solve(self) -> Head:
+        if not (by_slot := self.moments.means()):
+            return Head([], np.zeros((1, 0)), np.zeros(0))
+        slots, means = list(by_slot), np.array(list(by_slot.values()))
         centre = means.mean(0)
         centred = means - centre
         kernel = self._whiten(centred.T)
@@ -91,15 +53,16 @@ class ClosedForm:
         # With few examples the classes seem far apart, and every score would be 0 or 1.
         margins = (lengths[:, None] + lengths) / 2 - gram + np.diag(np.full(len(slots), np.inf))
         typical = float(np.median(margins.min(1))) if len(slots) > 1 else 0.0
-        cooling = 1 / max(1.0, typical / _TYPICAL_MARGIN)
-        workspace.set_head(slots, kernel * cooling, (-centre @ kernel - lengths / 2) * cooling)
-        yield from ()
+        temperature = max(1.0, typical / _TYPICAL_MARGIN)
+        return Head(slots, kernel / temperature, (-centre @ kernel - lengths / 2) / temperature)
 
     def _whiten(self, columns: Array) -> Array:
-        scatter, freedom, size = self.state.scatter, self.state.freedom, len(columns)
-        if scatter is None or freedom < 1 or (trace := float(np.trace(scatter))) < 1e-6:
-            return columns * 1e6  # no spread is known, so cooling alone sets the scale
+        from scipy.linalg import solve  # noqa: PLC0415  (slow to import; prediction does without)
+
+        (matrix, degrees), size = self.moments.scatter(), len(columns)
+        if matrix is None or degrees < 1 or (trace := float(np.trace(matrix))) < 1e-6:
+            return columns * 1e6  # no spread is known, so the temperature alone sets the scale
         prior = self.shrinkage * size
-        matrix = scatter / (freedom + prior)
-        matrix.flat[:: size + 1] += trace / size / freedom * prior / (freedom + prior) + self.ridge
-        return np.asarray(np.linalg.solve(matrix, columns))
+        matrix /= degrees + prior
+        matrix.flat[:: size + 1] += trace / size / degrees * prior / (degrees + prior) + self.ridge
+        return np.asarray(solve(matrix.T, columns, overwrite_a=True, assume_a="sym"))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from edge_cl.learning.parts import Alarm
+from edge_cl.learning.parts import Alarm, Stateful
 
 
 class Duration(Protocol):
@@ -13,6 +13,8 @@ class Duration(Protocol):
 
     def converged(self, loss: float) -> bool:
         """Told each step's loss. After a `True`, the pass that is under way is the last."""
+
+    def stateful(self) -> dict[str, Stateful]: ...
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Fixed:
 
     def converged(self, loss: float) -> bool:
         return False
+
+    def stateful(self) -> dict[str, Stateful]:
+        return {}
 
 
 class Dynamic(Fixed):
@@ -49,6 +54,9 @@ class UntilConvergence:
     epsilon: float = 0.005
     max_passes: int = 100
     state: Averages = field(default_factory=Averages)
+
+    def stateful(self) -> dict[str, Stateful]:
+        return {"duration": self}
 
     def passes(self, alarm: Alarm) -> int:
         return self.max_passes

@@ -66,7 +66,8 @@ class Ecdd:
     """The chart of `auto`: one update per example, so the batch size does not matter.
 
     Its limit comes from the Bernoulli distribution itself, and holds at any error rate, where
-    the published polynomials do not. After an alarm it starts again from the running mean.
+    the published polynomials do not. After an alarm it starts again from the mean. The mean
+    covers about the last `horizon` examples, so that a bad start cannot hide a later rise.
 
     >>> chart = Ecdd()
     >>> chart.update([False] * 500), chart.update([True] * 10)
@@ -75,6 +76,7 @@ class Ecdd:
 
     false_alarm_every: int = 1000
     smoothing: float = 0.05
+    horizon: int = 300
     state: ChartState = field(default_factory=ChartState)
 
     def update(self, wrong: Iterable[bool]) -> bool:
@@ -87,6 +89,6 @@ class Ecdd:
                 limit = _control_limit(p, self.smoothing, min(0.5, 10 / self.false_alarm_every))
                 if state.smoothed > limit:
                     state.smoothed, fired = state.mean, True
-            state.count += 1
+            state.count = min(state.count + 1, self.horizon)
             state.mean += (mistake - state.mean) / state.count
         return fired

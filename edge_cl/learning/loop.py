@@ -1,150 +1,126 @@
-"""The learning loop: Algorithm 1 of Davalas et al., for the simulator and the device alike."""
+"""The learning loop: Algorithm 1 of Davalas et al. Only the driver calls it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from edge_cl.learning.parts import (
-    Absorbing,
-    Alarm,
-    Answering,
-    Forgetting,
-    Holding,
-    Memory,
-    Opening,
-    Removal,
-    Scored,
-    Trainer,
-    Training,
-    Trigger,
-    Workspace,
-)
+from edge_cl.learning.batches import Removal, Scored
+from edge_cl.learning.closed_form import ClosedForm
+from edge_cl.learning.context import Context
+from edge_cl.learning.memories import Memory
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training, Trigger
 from edge_cl.learning.retirement import Retirement
-from edge_cl.records import Batch, Example, Model
+from edge_cl.records import Array, Batch, Example, Inference, Model
+
+_EXAMPLES_AFTER_AN_EDIT = 64
 
 
 @dataclass(frozen=True)
 class Strategy:
-    """When to train, how, and what to remember. Without a trainer, nothing is ever learned."""
+    """When to train, how, and what to remember.
+
+    A closed-form `head` takes the trainer's place whenever it has examples of every class. With
+    neither, nothing is learned. A `per_example` strategy decides after each example, so batch
+    sizes do not matter to it. One that is not `storable` predicts with more than the model.
+    """
 
     trigger: Trigger
     trainer: Trainer | None
     memory: Memory
     max_postponed: int
+    head: ClosedForm | None = None
     retirement: Retirement | None = None
+    per_example: bool = False
     sees_future: bool = False
+    storable: bool = True
 
-    @property
-    def answering(self) -> Answering | None:
-        return self.trainer if isinstance(self.trainer, Answering) else None
-
-
-def parts_of(part: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The part and every part inside it, each under its dotted path."""
-    yield path, part
-    for field in fields(part):
-        if field.name != "state" and is_dataclass(inner := getattr(part, field.name)):
-            yield from parts_of(inner, f"{path}.{field.name}".lstrip("."))
+    def infer(self, latents: Array, model: Model) -> Inference:
+        return self.trainer.infer(latents, model) if self.trainer else model.infer(latents)
 
 
 class Loop:
     def __init__(self, model: Model, strategy: Strategy, seed: int = 0) -> None:
         self.strategy = strategy
-        self.workspace = Workspace(
-            model, strategy.memory, np.random.default_rng(seed), answering=strategy.answering
-        )
-        self.last_scored: Scored | None = None
-        parts = [part for _, part in parts_of(strategy)]
-        self._absorbing = [part for part in parts if isinstance(part, Absorbing)]
-        self._forgetting = [part for part in parts if isinstance(part, Forgetting)]
-        self._holding = [part for part in parts if isinstance(part, Holding)]
-        self._opening = next((part for part in parts if isinstance(part, Opening)), None)
+        self.context = Context(model, strategy.infer, strategy.memory, np.random.default_rng(seed))
+        self.pretrained: set[int] = set()
+        """The classes that the model came knowing."""
 
-    def observe(self, batch: Batch) -> Training | None:
-        """Score the batch, postpone it, and return a training if one is due.
-
-        The caller drives the training. One that is dropped half way loses no label.
-        """
-        if not batch.examples:
-            return None
-        strategy, workspace = self.strategy, self.workspace
-        workspace.batch = batch
-        scored = self.last_scored = workspace.score(batch)
-        workspace.state.seen += len(batch.examples)
-        self._take_in(scored)
-        alarm = strategy.trigger.update(scored, workspace)
-        for recent in strategy.retirement.update(scored) if strategy.retirement else ():
-            self._retire(recent)
-            alarm = Alarm("a class changed")
-        if alarm is None and len(workspace.state.postponed) >= strategy.max_postponed:
+    def observe(self, scored: Scored) -> Alarm | None:
+        """Postpone the examples, and say whether a training is due."""
+        strategy, state = self.strategy, self.context.state
+        self.context.batch = scored.batch
+        state.seen += len(scored.examples)
+        if strategy.trainer or strategy.head:
+            state.postponed += scored.examples
+        self._remember(scored)
+        alarm = strategy.trigger.update(scored, self.context)
+        if alarm is None and len(state.postponed) >= strategy.max_postponed:
             alarm = Alarm("buffer full")
-        return self._train(alarm) if alarm and workspace.state.postponed else None
+        return alarm if state.postponed else None
 
-    def flush(self) -> Training | None:
-        """A training on whatever waits."""
-        waiting = self.workspace.state.postponed or any(part.waiting for part in self._holding)
-        return self._train(Alarm("flush")) if waiting else None
-
-    def _train(self, alarm: Alarm) -> Training:
-        workspace, state, steps, loss = self.workspace, self.workspace.state, 0, None
-        if new := sorted({example.label for example in state.postponed} - state.trained.keys()):
-            if self._opening:
-                self._opening.open(new, workspace)
-            else:
-                workspace.set_head(new, 0.0, 0.0)  # a reused slot inherits nothing
-            state.trained |= dict.fromkeys(new, 0)
-        for loss in self.strategy.trainer.train(alarm, workspace) if self.strategy.trainer else ():
-            steps += 1
-            yield loss
+    def train(self, alarm: Alarm) -> Training:
+        context, state, trainer = self.context, self.context.state, self.strategy.trainer
+        steps, loss = 0, None
+        new = sorted({example.label for example in state.postponed} - state.trained.keys())
+        state.trained |= dict.fromkeys(new, 0)
+        if head := self.closed_form():
+            context.set_head(*head.fit())
+        elif trainer:
+            if new:
+                trainer.add_classes(new, context)
+            for loss in trainer.train(alarm, context):
+                steps += 1
+                yield loss
         for example in state.postponed:
             state.trained[example.label] += 1
-        workspace.report(
+        context.report(
             "trained", reason=alarm.reason, steps=steps, examples=len(state.postponed), loss=loss
         )
         state.postponed = []
 
-    def _take_in(self, scored: Scored, postpone: bool = True) -> None:
-        if postpone and self.strategy.trainer:
-            self.workspace.state.postponed += scored.examples
-        self.strategy.memory.update(scored, self.workspace.rng)
-        for part in self._absorbing:
-            part.absorb(scored)
+    def closed_form(self) -> ClosedForm | None:
+        """The closed-form head, unless it would drop a pretrained class that has no examples."""
+        head = self.strategy.head
+        covers = head and self.pretrained <= head.moments.counts.keys()
+        return head if covers or not self.strategy.trainer else None
 
-    def _forget(self, removal: Removal) -> None:
-        state = self.workspace.state
-        state.postponed = removal.keep(state.postponed)
-        for part in self._forgetting:
-            part.forget(removal)
-
-    def _retire(self, recent: Sequence[Example]) -> None:
-        """The class now means what its `recent` examples show. All its older ones go."""
-        self._forget(Removal(recent[0].label))
-        self._take_in(self.workspace.score(Batch(recent)))
-        self.workspace.state.trained[recent[0].label] = 0
-        self.workspace.report("retired", slot=recent[0].label, before_example=recent[0].id)
+    def _remember(self, scored: Scored) -> None:
+        strategy = self.strategy
+        strategy.memory.update(scored, self.context.rng)
+        if strategy.head:
+            strategy.head.moments.add(scored.features, scored.labels)
+        if strategy.trainer:
+            strategy.trainer.observe(scored)
 
     def prime(self, known: Sequence[int], exemplars: Sequence[Example]) -> None:
         """Start from a model that knows these classes, and from examples that it learned them on."""
-        trained = self.workspace.state.trained
+        self.pretrained, trained = set(known), self.context.state.trained
         trained |= dict.fromkeys(known, 0)
         for start in range(0, len(exemplars), 256):
-            self._take_in(
-                self.workspace.score(Batch(exemplars[start : start + 256])), postpone=False
-            )
+            self._remember(self.context.score(Batch(exemplars[start : start + 256])))
         for example in exemplars:
-            trained[example.label] += 1
+            trained[example.label] = trained.get(example.label, 0) + 1
 
-    def remove(self, label: int, examples: Sequence[Example] | None = None) -> None:
-        """Take these examples of a class out of every memory; without `examples`, the class."""
-        self._forget(Removal(label, self.workspace.score(Batch(examples)) if examples else None))
-        if examples is None:
-            self.workspace.state.trained.pop(label, None)
+    def forget(self, removal: Removal) -> None:
+        """Take examples out of every memory. The head's moments are the caller's to count again."""
+        strategy, state = self.strategy, self.context.state
+        state.postponed = removal.keep(state.postponed)
+        for slot in removal.classes:
+            state.trained.pop(slot, None)
+        for part in (strategy.memory, strategy.trainer, strategy.retirement):
+            if part:
+                part.forget(removal)
 
-    def refit(self) -> Training | None:
-        """A training after a removal, on what is still remembered if nothing waits."""
-        state = self.workspace.state
-        if self.strategy.trainer and not state.postponed:
-            state.postponed = self.workspace.sample(self.workspace.remembered(), 64)
-        return self._train(Alarm("edit")) if state.postponed else None
+    def rehearse(self) -> None:
+        """Postpone some remembered examples, if nothing else waits for the next training."""
+        context, state = self.context, self.context.state
+        if (self.strategy.trainer or self.strategy.head) and not state.postponed:
+            state.postponed = context.sample(context.remembered(), _EXAMPLES_AFTER_AN_EDIT)
+
+    def stateful(self) -> dict[str, Stateful]:
+        strategy = self.strategy
+        parts: dict[str, Stateful] = {"context": self.context, "memory": strategy.memory}
+        for part in (strategy.trigger, strategy.trainer, strategy.retirement):
+            parts |= part.stateful() if part else {}
+        return parts

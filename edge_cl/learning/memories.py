@@ -1,10 +1,10 @@
-"""Rehearsal memories: one budget, in which the largest class gives way to a smaller one."""
+"""Rehearsal memories. When one is full, its largest class gives way to a smaller one."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from edge_cl.learning.parts import Removal, Scored
+from edge_cl.learning.batches import Removal, Scored
 from edge_cl.records import Array, Example
 
 
@@ -19,8 +19,8 @@ class MemoryState:
 
 
 @dataclass
-class Static:
-    """Keeps the first examples of each class. Subclasses decide what replaces them."""
+class Memory:
+    """A rehearsal memory that keeps the first examples of each class. Subclasses replace some."""
 
     size: int
     per_class: int
@@ -64,19 +64,22 @@ class Static:
         """The first `admitted` of these newcomers are in. The others may replace a held one."""
 
     def forget(self, removal: Removal) -> None:
-        state, label = self.state, removal.label
-        before = state.classes.pop(label, [])
-        if kept := removal.keep(before):
-            state.classes[label] = kept
-        else:
-            state.seen.pop(label, None)
-        for gone in {example.id for example in before} - {example.id for example in kept}:
-            state.features.pop(gone, None)
-        if state.means.pop(label, None) is not None and kept:
-            state.means[label] = np.mean([state.features[example.id] for example in kept], 0)
+        state = self.state
+        for label, before in list(state.classes.items()):
+            if len(kept := removal.keep(before)) == len(before):
+                continue
+            for gone in {example.id for example in before} - {example.id for example in kept}:
+                state.features.pop(gone, None)
+            del state.classes[label]
+            if kept:
+                state.classes[label] = kept
+            if state.means.pop(label, None) is not None and kept:
+                state.means[label] = np.mean([state.features[example.id] for example in kept], 0)
+        for label in state.seen.keys() - state.classes.keys():
+            del state.seen[label]
 
 
-class Reservoir(Static):
+class Reservoir(Memory):
     """A uniform sample of each class (Vitter, 1985), however long the stream."""
 
     def _contest(
@@ -94,7 +97,7 @@ class Reservoir(Static):
                 held[place] = example
 
 
-class Exemplars(Static):
+class Exemplars(Memory):
     """He et al., 2020: a newcomer replaces the exemplar farthest from the running class mean.
 
     Features are those that an example had on arrival; refreshing them would cost more than training.
@@ -130,4 +133,4 @@ class Exemplars(Static):
                 state.features[examples[i].id] = features[i].copy()
 
 
-POLICIES = {"static": Static, "reservoir": Reservoir, "exemplar": Exemplars}
+POLICIES = {"static": Memory, "reservoir": Reservoir, "exemplar": Exemplars}

@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
+from edge_cl.learning.batches import labels_of, latents_of
+from edge_cl.learning.context import Context
 from edge_cl.learning.durations import Duration
-from edge_cl.learning.parts import Alarm, Training, Workspace, labels_of, latents_of
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
 from edge_cl.records import Example, Step
 
 
@@ -29,40 +31,43 @@ class Pointer:
 
 
 @dataclass
-class InTurn:
-    """Goes round the memory, class by class, and on from there at the next training."""
+class RoundRobin:
+    """Draws from the classes of the memory in turn, and goes on from there at the next training."""
 
     state: Pointer = field(default_factory=Pointer)
 
-    def draw(self, count: int, workspace: Workspace) -> list[Example]:
-        classes = [examples for _, examples in sorted(workspace.memory.classes.items())]
+    def draw(self, count: int, context: Context) -> list[Example]:
+        classes = [examples for _, examples in sorted(context.memory.classes.items())]
         start = self.state.position
         self.state.position += min(count, sum(map(len, classes)))
-        workspace.state.replayed += self.state.position - start
+        context.state.replayed += self.state.position - start
         places = (divmod(position, len(classes)) for position in range(start, self.state.position))
         return [classes[which][turn % len(classes[which])] for turn, which in places]
 
 
 @dataclass(frozen=True)
-class Rehearsal:
-    """Without `replay`, the postponed examples fill the whole step."""
+class Rehearsal(Trainer):
+    """SGD on the postponed examples in order. Without `replay`, they fill the whole step."""
 
-    replay: InTurn | None
+    replay: RoundRobin | None
     duration: Duration
     rate: Rate
     momentum: float
     weight_decay: float
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        postponed, offsets = workspace.state.postponed, workspace.mask()
-        size = workspace.model.spec.batch_size
+    def stateful(self) -> dict[str, Stateful]:
+        return self.duration.stateful() | ({"replay": self.replay} if self.replay else {})
+
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        postponed, offsets = context.state.postponed, context.mask()
+        size = context.model.spec.batch_size
         fresh = size - size // 2 if self.replay else size
         for done in range(self.duration.passes(alarm)):
             converged = False
             for start in range(0, len(postponed), fresh):
                 examples = postponed[start : start + fresh]
                 if self.replay:
-                    examples += self.replay.draw(size - fresh, workspace)
+                    examples += self.replay.draw(size - fresh, context)
                 step = Step(
                     latents_of(examples),
                     labels_of(examples),
@@ -70,9 +75,9 @@ class Rehearsal:
                     self.rate.at(alarm, done + start / len(postponed)),
                     self.momentum,
                     self.weight_decay,
-                    noise_seed=workspace.noise_seed(),
+                    noise_seed=context.noise_seed(),
                 )
-                loss = workspace.model.train(step)
+                loss = context.model.train(step)
                 converged |= self.duration.converged(loss)
                 yield loss
             if converged:

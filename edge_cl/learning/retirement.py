@@ -1,103 +1,98 @@
-"""Notices that a class has changed its meaning, so that its old examples now teach the wrong thing."""
+"""Noticing that classes have traded their meanings, so that their old examples now mislead."""
 
-import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from edge_cl.learning.parts import Removal, Scored
+from edge_cl.learning.batches import Removal, Scored
+from edge_cl.learning.contradiction import Contradiction, evidence
+from edge_cl.learning.parts import Stateful
 from edge_cl.records import Example
 
-_CHANGED_ERROR = 0.85
-_MIN_HISTORY = 16
-_WINDOW = 12
+_WINDOWS = (10, 16, 24, 40, 64)
+_MIN_STORED, _MAX_STORED = 10, 200
+_WATCHED, _MIN_CONFUSED = 24, 6
+_CHECK_EVERY = 3
+_ENOUGH_EVIDENCE = 3.2
 
 
 @dataclass
 class RetirementState:
-    """Per class: the CUSUM, the labels and mistakes before it rose and since, and the latest examples.
+    """Per class, its `newest` examples, and what the last few of them were `taken_for`."""
 
-    `claims` holds (id, wrong) of the latest examples that the model put into the class.
-    """
-
-    evidence: dict[int, float] = field(default_factory=dict)
-    history: dict[int, list[int]] = field(default_factory=dict)
-    pending: dict[int, list[int]] = field(default_factory=dict)
-    recent: dict[int, list[Example]] = field(default_factory=dict)
-    claims: dict[int, list[list[int]]] = field(default_factory=dict)
+    newest: dict[int, list[Example]] = field(default_factory=dict)
+    taken_for: dict[int, list[int]] = field(default_factory=dict)
+    unchecked: int = 0
 
 
 @dataclass
 class Retirement:
-    """A CUSUM (Page, 1954) on each class's mistakes, confirmed by a contradiction.
+    """Finds classes whose new labels contradict their close stored neighbours.
 
-    Missing a class is not enough: it may be forgotten, or seen from a new side, and then its old
-    examples are still true. Over the same stretch, what the model takes for the class must also
-    keep getting other labels.
+    Mistakes only say where to look, because an operator may label nothing else.
     """
 
-    threshold: float = 10.0
     state: RetirementState = field(default_factory=RetirementState)
 
-    def update(self, scored: Scored) -> list[list[Example]]:
-        """For each class that changed, its examples since then."""
-        if not scored.batch.representative:
-            return []
-        for example, predicted in zip(scored.examples, scored.predicted.tolist(), strict=True):
-            wrong = int(predicted != example.label)
-            claims = self.state.claims.setdefault(predicted, [])
-            claims[:] = [*claims[-2 * _WINDOW :], [example.id, wrong]]
-            self._chart(example, wrong)
-        labels = dict.fromkeys(scored.labels.tolist())
-        changed = {label: run for label in labels if self._changed(label, run := self._run(label))}
-        for label, run in list(changed.items()):
-            changed = self._partners(label, run) | changed
-        return list(changed.values())
+    def stateful(self) -> dict[str, Stateful]:
+        return {"retirement": self}
 
-    def _chart(self, example: Example, wrong: int) -> None:
-        state, label = self.state, example.label
-        count, mistakes = state.history.get(label, (0, 0))
-        usual = min(max((mistakes + 1) / (count + 2), 0.1), _CHANGED_ERROR)
-        odds = _CHANGED_ERROR / usual if wrong else (1 - _CHANGED_ERROR) / (1 - usual)
-        evidence = state.evidence.get(label, 0.0) + math.log(odds) if count >= _MIN_HISTORY else 0.0
-        since = state.pending.get(label, (0, 0))
-        # The cap lets an alarm that was never confirmed clear soon after the mistakes stop.
-        state.evidence[label] = min(max(evidence, 0.0), 1.5 * self.threshold)
-        state.pending[label] = [since[0] + 1, since[1] + wrong]
-        state.recent[label] = [*state.recent.get(label, [])[1 - _WINDOW :], example]
-        if evidence <= 0:
-            state.history[label] = [count + since[0] + 1, mistakes + since[1] + wrong]
-            state.pending[label] = [0, 0]
+    def update(
+        self, scored: Scored, memory: Mapping[int, Sequence[Example]]
+    ) -> dict[int, list[Example]]:
+        """For each class that changed its meaning, its examples since then."""
+        state = self.state
+        pairs = zip(scored.examples, scored.predicted.tolist(), strict=True)
+        for example, predicted in pairs if scored.batch.representative else ():
+            label = example.label
+            state.newest[label] = [*state.newest.get(label, [])[1 - _WINDOWS[-1] :], example]
+            state.taken_for[label] = [*state.taken_for.get(label, [])[1 - _WATCHED :], predicted]
+            state.unchecked += 1
+            if state.unchecked >= _CHECK_EVERY and (cycle := self._cycle(label)):
+                state.unchecked = 0
+                if changed := self._confirmed(cycle, memory):
+                    self.forget(Removal(classes=changed))
+                    return changed
+        return {}
 
-    def _run(self, label: int) -> list[Example]:
-        """The latest examples since the CUSUM left zero."""
-        length = self.state.pending[label][0]
-        return self.state.recent[label][-length:] if length else []
+    def _cycle(self, label: int) -> list[int]:
+        """Classes of which each is often taken for the next, and the last for the first; or none."""
+        cycle = [label]
+        while mistakes := [s for s in self.state.taken_for.get(cycle[-1], ()) if s != cycle[-1]]:
+            ((rival, count),) = Counter(mistakes).most_common(1)
+            if count < _MIN_CONFUSED or rival in cycle[1:]:
+                break
+            if rival == label:
+                return cycle
+            cycle.append(rival)
+        return []
 
-    def _changed(self, label: int, run: list[Example]) -> bool:
-        if self.state.evidence[label] < self.threshold or not run:
-            return False
-        claims = [wrong for id_, wrong in self.state.claims.get(label, []) if id_ >= run[0].id]
-        return len(claims) >= max(4, len(run) / 2) and sum(claims) >= 0.75 * len(claims)
-
-    def _partners(self, label: int, run: list[Example]) -> dict[int, list[Example]]:
-        """Classes that traded places with this one. Once it is relearned, their own alarm may never come."""
-
-        def mostly_taken_for(claimant: int, examples: list[Example]) -> bool:
-            claimed = {id_ for id_, _ in self.state.claims.get(claimant, [])}
-            return sum(example.id in claimed for example in examples) > len(examples) / 3
-
-        since = {
-            other: [e for e in recent if e.id >= run[0].id]
-            for other, recent in self.state.recent.items()
-        }
-        return {
-            other: examples
-            for other, examples in since.items()
-            if mostly_taken_for(other, run) and mostly_taken_for(label, examples)
-        }
+    def _confirmed(
+        self, cycle: list[int], memory: Mapping[int, Sequence[Example]]
+    ) -> dict[int, list[Example]]:
+        """It is not known when the change came, so windows of several lengths are tried."""
+        best, changed = _ENOUGH_EVIDENCE, {}
+        newest = self.state.newest
+        for length in _WINDOWS:
+            if min(len(newest[slot]) for slot in cycle) < length:
+                break
+            new = {slot: newest[slot][-length:] for slot in cycle}
+            old = {
+                slot: [e for e in memory.get(slot, ()) if e.id < new[slot][0].id][:_MAX_STORED]
+                for slot in cycle
+            }
+            if min(map(len, old.values())) < _MIN_STORED:
+                break
+            found = {
+                own: Contradiction.of(new[own], old[own], old[rival])
+                for own, rival in zip(cycle, cycle[1:] + cycle[:1], strict=True)
+            }
+            if (strength := evidence(list(found.values()))) > best:
+                best, changed = strength, {slot: new[slot][found[slot].start :] for slot in cycle}
+        return changed
 
     def forget(self, removal: Removal) -> None:
-        state, label = self.state, removal.label
-        state.recent[label] = removal.keep(state.recent.get(label, []))
-        if removal.scored is None:
-            for table in (state.evidence, state.history, state.pending, state.claims):
-                table.pop(label, None)
+        state = self.state
+        for label, before in list(state.newest.items()):
+            if len(kept := removal.keep(before)) < len(before):
+                state.newest[label], state.taken_for[label] = kept, []

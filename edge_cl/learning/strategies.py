@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from edge_cl.errors import EdgeCLError, suggest
-from edge_cl.learning.balanced import Balanced, ClosedFormOr, Guarded
+from edge_cl.learning.balanced_replay import BalancedReplay
 from edge_cl.learning.closed_form import MAX_FEATURES, ClosedForm
 from edge_cl.learning.durations import Duration, Dynamic, Fixed, UntilConvergence
 from edge_cl.learning.ecdd import BatchEcdd, Ecdd
+from edge_cl.learning.guard import RollbackGuard
 from edge_cl.learning.loop import Strategy
-from edge_cl.learning.memories import POLICIES
+from edge_cl.learning.memories import POLICIES, Memory
+from edge_cl.learning.moments import Moments
 from edge_cl.learning.offline import Offline
-from edge_cl.learning.parts import Memory, Trainer, Trigger
-from edge_cl.learning.rehearsal import InTurn, Rate, Rehearsal
+from edge_cl.learning.parts import Trainer, Trigger
+from edge_cl.learning.rehearsal import Rate, Rehearsal, RoundRobin
 from edge_cl.learning.retirement import Retirement
 from edge_cl.learning.settings import Settings
-from edge_cl.learning.triggers import Always, Drift, DriftOrGrowth, Never
+from edge_cl.learning.triggers import Always, AutoTrigger, Drift, Never
 from edge_cl.records import COSINE, DISTILLATION, INPUT_GRADIENTS, OWM, ModelSpec
 
 DEFAULT = "auto"
@@ -30,12 +32,16 @@ def _memory(s: Settings, policy: str, per_class: int = sys.maxsize) -> Memory:
     return POLICIES[s.memory.policy or policy](s.memory.size, s.memory.per_class or per_class)
 
 
-def _simple(s: Settings, trigger: Trigger, trainer: Trainer | None) -> Strategy:
+def _simple(
+    s: Settings, trigger: Trigger, trainer: Trainer | None, head: ClosedForm | None = None
+) -> Strategy:
     """It replays nothing. Its memory only serves to tell familiar images from unknown ones."""
-    return Strategy(trigger, trainer, _memory(s, "static", _PAPER_PER_CLASS), s.memory.postponed)
+    return Strategy(
+        trigger, trainer, _memory(s, "static", _PAPER_PER_CLASS), s.memory.postponed, head
+    )
 
 
-def _sgd(s: Settings, replay: InTurn | None, duration: Duration, schedule: str) -> Rehearsal:
+def _sgd(s: Settings, replay: RoundRobin | None, duration: Duration, schedule: str) -> Rehearsal:
     rate = Rate(s.sgd.learning_rate, s.sgd.schedule or schedule, s.sgd.decay)
     return Rehearsal(replay, duration, rate, s.sgd.momentum, s.sgd.weight_decay)
 
@@ -48,7 +54,7 @@ def _paper(s: Settings, detectors: int, duration: Duration) -> Strategy:
         trigger = Drift(
             first, second if detectors == 2 else None, d.rehearsal_samples, d.max_error, d.max_wait
         )
-    trainer = _sgd(s, InTurn(), duration, "dynamic" if detectors else "decaying")
+    trainer = _sgd(s, RoundRobin(), duration, "dynamic" if detectors else "decaying")
     return Strategy(trigger, trainer, _memory(s, "exemplar", _PAPER_PER_CLASS), s.memory.postponed)
 
 
@@ -58,14 +64,15 @@ def _convergence(s: Settings) -> Duration:
 
 def _auto(s: Settings, spec: ModelSpec) -> Strategy:
     closed = spec.head_only and spec.feature_size <= MAX_FEATURES
+    chart = Ecdd(s.auto.false_alarm_every) if s.auto.detect_drift else None
     return Strategy(
-        DriftOrGrowth(Ecdd(s.auto.false_alarm_every) if s.auto.detect_drift else None),
-        ClosedFormOr(
-            ClosedForm(shrinkage=s.auto.shrinkage) if closed else None, Guarded(Balanced(s.auto))
-        ),
+        AutoTrigger(chart, s.auto.corrections),
+        RollbackGuard(BalancedReplay(s.auto)),
         _memory(s, "reservoir"),
         s.memory.postponed,
+        ClosedForm(shrinkage=s.auto.shrinkage) if closed else None,
         Retirement() if s.auto.detect_drift and s.auto.retire else None,
+        per_example=True,
     )
 
 
@@ -74,7 +81,7 @@ def _slda(s: Settings, spec: ModelSpec) -> Strategy:
         raise EdgeCLError(
             f"slda takes up to {MAX_FEATURES} features; this model has {spec.feature_size}."
         )
-    return _simple(s, Always(), ClosedForm(ridge=1e-4))
+    return _simple(s, Always(), None, ClosedForm(ridge=1e-4))
 
 
 def _offline(s: Settings) -> Strategy:
@@ -88,13 +95,14 @@ class Method:
 
     trainer: str
     ability: str | None = None
+    storable: bool = True
 
     def __call__(self, s: Settings, spec: ModelSpec, count: int) -> Strategy:
         file, function = self.trainer.split(".")
         trainer = getattr(importlib.import_module(f"edge_cl.learning.methods.{file}"), function)(s)
         per_class = _PAPER_PER_CLASS if self.ability == OWM else sys.maxsize
         memory = _memory(s, "reservoir", per_class)
-        return Strategy(Always(), trainer, memory, s.memory.postponed)
+        return Strategy(Always(), trainer, memory, s.memory.postponed, storable=self.storable)
 
 
 STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
@@ -109,7 +117,7 @@ STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
     "2drifta-dyn-N": lambda s, spec, n: _paper(s, 2, Dynamic(n)),
     "drifta-conv": lambda s, spec, n: _paper(s, 1, _convergence(s)),
     "2drifta-conv": lambda s, spec, n: _paper(s, 2, _convergence(s)),
-    "ncm": lambda s, spec, n: _simple(s, Always(), ClosedForm(covariance=False)),
+    "ncm": lambda s, spec, n: _simple(s, Always(), None, ClosedForm(Moments(covariance=False))),
     "slda": lambda s, spec, n: _slda(s, spec),
     "offline": lambda s, spec, n: _offline(s),
     "owm": Method("owm.owm", OWM),
@@ -125,7 +133,7 @@ STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
     "gmed": Method("gmed.gmed", INPUT_GRADIENTS),
     "pcr": Method("pcr.pcr", COSINE),
     "moca": Method("moca.moca", COSINE),
-    "oddl": Method("oddl.oddl"),
+    "oddl": Method("oddl.oddl", storable=False),
 }
 
 
@@ -169,7 +177,7 @@ def make_strategy(name: str, settings: Settings, spec: ModelSpec) -> Strategy:
 
 
 def check_deployable(name: str, strategy: Strategy) -> None:
-    if strategy.answering:
+    if not strategy.storable:
         raise EdgeCLError(
             f"'{name}' predicts with a growing mixture of models, which no STATE or board can hold. "
             "It runs only in `edge-cl simulate`, without --board."

@@ -16,7 +16,7 @@ from edge_cl.boards import Board
 from edge_cl.data.datasets import Dataset
 from edge_cl.errors import EdgeCLError, require
 from edge_cl.model.bundle import Bundle
-from edge_cl.simulate.lab import Files, Finished, Lab, read_files, write_files
+from edge_cl.simulate.inputs import Files, Finished, Inputs, read_files, write_files
 from edge_cl.simulate.plan import Job
 from edge_cl.simulate.records import code_digest
 from edge_cl.simulate.workers import Runner, among_others
@@ -26,12 +26,12 @@ log = logging.getLogger(__name__)
 _CONNECT_S = 10
 _one_at_a_time = threading.Lock()
 """A run's CPU time and peak memory are its process's, so a worker's threads take turns."""
-_unpacked: dict[str, tuple[Lab, "tempfile.TemporaryDirectory[str]"]] = {}
+_unpacked: dict[str, tuple[Inputs, "tempfile.TemporaryDirectory[str]"]] = {}
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """A `Lab` with its bundles' files inside."""
+    """`Inputs` with their bundles' files inside."""
 
     id: str
     code: str
@@ -43,7 +43,7 @@ class Parcel:
         """As a task, not scattered data, so that the scheduler can replace a lost worker's copy."""
         return self
 
-    def unpack(self) -> Lab:
+    def unpack(self) -> Inputs:
         if self.code != code_digest():
             raise EdgeCLError(
                 "A worker of the cluster has another version of edge-cl. Install this one there."
@@ -56,7 +56,7 @@ class Parcel:
             for number, (model, files) in enumerate(self.bundles.items()):
                 write_files(Path(scratch.name, str(number)), files)
                 bundles[model] = Bundle.open(Path(scratch.name, str(number)))
-            _unpacked[self.id] = Lab(bundles, self.data, self.board), scratch
+            _unpacked[self.id] = Inputs(bundles, self.data, self.board), scratch
         return _unpacked[self.id][0]
 
 
@@ -83,10 +83,10 @@ def _run(client: Any, parcel: Any, jobs: Sequence[Job]) -> Generator[Finished, N
 
 
 @contextmanager
-def connected(address: str, lab: Lab) -> Iterator[Runner]:
+def connected(address: str, inputs: Inputs) -> Iterator[Runner]:
     distributed = require("distributed", "cluster")
-    bundles = {model: read_files(bundle.folder) for model, bundle in lab.bundles.items()}
-    parcel = Parcel(uuid.uuid4().hex, code_digest(), bundles, lab.data, lab.board)
+    bundles = {model: read_files(bundle.folder) for model, bundle in inputs.bundles.items()}
+    parcel = Parcel(uuid.uuid4().hex, code_digest(), bundles, inputs.data, inputs.board)
     try:
         client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:

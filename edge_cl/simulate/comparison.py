@@ -7,7 +7,7 @@ from typing import Any
 
 from edge_cl.simulate.metrics import half_interval
 from edge_cl.simulate.plan import row_title
-from edge_cl.simulate.run import Result
+from edge_cl.simulate.summary import Result
 
 
 @dataclass(frozen=True)

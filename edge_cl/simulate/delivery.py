@@ -1,58 +1,60 @@
 """When labels reach the learner, and when its new weights go into service."""
 
 from collections import deque
-from itertools import accumulate
 
 from edge_cl.records import Model
 from edge_cl.simulate.clock import Clock
+from edge_cl.simulate.metered_driver import MeteredDriver
 from edge_cl.simulate.metrics import InService
 from edge_cl.simulate.streams import Stream
-from edge_cl.simulate.trainee import Trainee
 
 
 class AtOnce:
     """Learning takes no time: a batch's labels are learned before the next image comes."""
 
-    def __init__(self, trainee: Trainee, stream: Stream) -> None:
-        self.trainee, self._delay = trainee, stream.delay
-        self._unlearned = deque(range(len(stream.moments)))
+    def __init__(self, metered: MeteredDriver, stream: Stream) -> None:
+        self.metered, self._delay = metered, stream.delay
+        self._unlearned = deque(range(len(stream.batches)))
 
     @property
     def service(self) -> InService:
-        return self.trainee.in_service()
+        return self.metered.in_service()
 
     def advance(self, step: int) -> int | None:
         """This batch has gone by. Returns how many labels wait, if they can."""
         if self._unlearned and self._unlearned[0] + self._delay == step:
-            self.trainee.observe(self._unlearned.popleft())
+            self.metered.observe(self._unlearned.popleft())
         return None
 
     def finish(self) -> None:
         while self._unlearned:
-            self.trainee.observe(self._unlearned.popleft())
-        self.trainee.flush()
+            self.metered.observe(self._unlearned.popleft())
+        self.metered.flush()
 
 
 class OnTheClock:
     """As on a board: `predictor` keeps the old weights until a training has had its time."""
 
-    def __init__(self, trainee: Trainee, stream: Stream, clock: Clock, predictor: Model) -> None:
-        self.trainee, self._clock, self._predictor = trainee, clock, predictor
-        self._labels_before = [0, *accumulate(int((m.given >= 0).sum()) for m in stream.moments)]
-        self._batches, self._arrived, self._taken = len(stream.moments), 0, 0
-        self.service = trainee.in_service(predictor)
+    def __init__(
+        self, metered: MeteredDriver, stream: Stream, clock: Clock, predictor: Model
+    ) -> None:
+        self.metered, self._clock, self._predictor = metered, clock, predictor
+        self._labels_before = [0]
+        self._batches, self._arrived, self._taken = len(stream.batches), 0, 0
+        self.service = metered.in_service(predictor)
 
     def _publish(self) -> None:
-        if self.service.trainings != self.trainee.trainings:
-            self.service = self.trainee.in_service(self._predictor)
+        if self.service.version != self.metered.version:
+            self.service = self.metered.in_service(self._predictor)
 
     def _take(self) -> None:
-        self._clock.charge(self._taken, self.trainee.observe(self._taken))
+        self._clock.charge(self._taken, self.metered.observe(self._taken))
         self._taken += 1
 
     def advance(self, step: int) -> int | None:
         """On to the middle of the next batch, whose images all get the weights of that time."""
         clock, now = self._clock, self._clock.middle(step + 1)
+        self._labels_before.append(self._labels_before[-1] + self.metered.feed.label_count(step))
         while self._arrived <= step and clock.labelled_at(self._arrived) <= now:
             self._arrived += 1
         while clock.free_at <= now:
@@ -65,5 +67,5 @@ class OnTheClock:
     def finish(self) -> None:
         while self._taken < self._batches:
             self._take()
-        self._clock.charge(self._batches - 1, self.trainee.flush())
+        self._clock.charge(self._batches - 1, self.metered.flush())
         self._publish()

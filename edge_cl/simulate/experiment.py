@@ -31,6 +31,7 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "late-labels": {"cycles": 3, "batches_per_visit": 100, "label_delay": 10},
     "sparse-labels": {"cycles": 3, "batches_per_visit": 100, "label_fraction": 0.1},
     "wrong-labels": {"cycles": 3, "batches_per_visit": 100, "label_noise": 0.1},
+    "corrections": {"classes_per_task": 1_000_000, "operator": "corrections"},
 }
 """Each scenario is a set of defaults for `StreamSettings`."""
 DEFAULT_STRATEGIES = ("no-rehearsal", "conr-1", "conr-10", strategies.DEFAULT)
@@ -95,6 +96,7 @@ class StreamSettings(Section):
     label_delay: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     label_fraction: Fraction = 1.0
     label_noise: Share = 0.0
+    operator: Literal["all", "corrections"] = "all"
 
 
 class Contender(Section):

@@ -6,45 +6,57 @@ from itertools import accumulate
 import numpy as np
 
 from edge_cl.records import Array, Batch, Example
-from edge_cl.simulate.streams import Moment, Stream
-from edge_cl.simulate.world import World
+from edge_cl.simulate.embedded import EmbeddedData
+from edge_cl.simulate.streams import Stream, StreamBatch
 
 
-def _rows(moment: Moment) -> Array:
-    return np.concatenate([moment.validation, moment.rows])
+def _rows(batch: StreamBatch) -> Array:
+    return np.concatenate([batch.validation, batch.rows])
 
 
 class Feed:
-    """Ids count from 1: the bundle's exemplars, then each moment's validation examples and its own."""
+    """Ids count from 1: the bundle's exemplars, then each batch's validation examples and its own."""
 
-    def __init__(self, world: World, stream: Stream) -> None:
-        self._world, self._moments = world, stream.moments
-        sizes = [len(moment.validation) + len(moment.rows) for moment in stream.moments]
-        self._first_ids = list(accumulate([len(world.exemplar_labels) + 1, *sizes]))
+    def __init__(self, embedded: EmbeddedData, stream: Stream) -> None:
+        self._embedded, self._batches = embedded, stream.batches
+        sizes = [len(batch.validation) + len(batch.rows) for batch in stream.batches]
+        self._first_ids = list(accumulate([len(embedded.exemplar_labels) + 1, *sizes]))
         self.ids = range(self._first_ids[0], self._first_ids[-1])
         """Those of the stream."""
+        self._given = [batch.given for batch in stream.batches]
+
+    def leave_unlabelled(self, step: int, rows: Array) -> None:
+        self._given[step] = np.where(rows, -1, self._given[step])
+
+    def label_count(self, step: int) -> int:
+        return int((self._given[step] >= 0).sum())
 
     def exemplars(self) -> list[Example]:
-        pairs = zip(self._world.exemplar_labels.tolist(), self._world.exemplar_latents, strict=True)
+        pairs = zip(
+            self._embedded.exemplar_labels.tolist(), self._embedded.exemplar_latents, strict=True
+        )
         return [Example(id_, *pair) for id_, pair in enumerate(pairs, 1)]
 
     def batch(self, step: int) -> Batch:
-        """The moment's examples that get a label."""
-        moment, train = self._moments[step], self._world.data.train
-        labels = [*moment.meaning[train.labels[moment.validation]].tolist(), *moment.given.tolist()]
-        pairs = zip(labels, self._world.latents(train, _rows(moment), moment.light), strict=True)
+        """The batch's examples that get a label."""
+        batch, train = self._batches[step], self._embedded.data.train
+        labels = [
+            *batch.meaning[train.labels[batch.validation]].tolist(),
+            *self._given[step].tolist(),
+        ]
+        pairs = zip(labels, self._embedded.latents(train, _rows(batch), batch.light), strict=True)
         examples = [Example(id_, *pair) for id_, pair in enumerate(pairs, self._first_ids[step])]
-        held = len(moment.validation)
+        held = len(batch.validation)
         return Batch(
             [example for example in examples[held:] if example.label >= 0],
-            task=moment.task,
-            task_progress=moment.progress,
-            task_ends=moment.task_ends,
+            task=batch.task,
+            task_progress=batch.progress,
+            task_ends=batch.task_ends,
             validation=tuple(examples[:held]),
         )
 
     def pixels(self, example: Example) -> Array:
         step = bisect_right(self._first_ids, example.id) - 1
-        moment = self._moments[step]
-        row = _rows(moment)[[example.id - self._first_ids[step]]]
-        return np.asarray(self._world.pixels(self._world.data.train, row, moment.light)[0])
+        batch = self._batches[step]
+        row = _rows(batch)[[example.id - self._first_ids[step]]]
+        return np.asarray(self._embedded.pixels(self._embedded.data.train, row, batch.light)[0])

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from edge_cl.learning.parts import Answering
+from edge_cl.learning.closed_form import Head
+from edge_cl.learning.loop import Strategy
 from edge_cl.records import MASKED, Array, Model
-from edge_cl.simulate.streams import Moment, Stream
-from edge_cl.simulate.world import World
+from edge_cl.simulate.embedded import EmbeddedData
+from edge_cl.simulate.streams import Stream, StreamBatch
 
 _CHUNK = 1024
 
@@ -46,20 +47,24 @@ class TaskRecord:
 
 @dataclass(frozen=True)
 class InService:
-    """What answers now: a model, the classes that it knows, and the trainings that it has had."""
+    """What answers now: a model, the classes that it knows and, in place of its own, a `head`."""
 
     model: Model
+    strategy: Strategy
     classes: Sequence[int]
-    trainings: int
-    answering: Answering | None = None
+    version: int
+    head: Head | None = None
 
     def logits(self, latents: Sequence[Array]) -> Array:
         """Unknown classes are `MASKED`."""
         logits = np.full((len(latents), self.model.spec.max_classes), MASKED, np.float32)
         for start in range(0, len(latents) if self.classes else 0, _CHUNK):
-            chunk, part = np.array(latents[start : start + _CHUNK]), self.answering
-            inferred = (part.answer(chunk, self.model) if part else self.model.infer(chunk)).logits
-            logits[start : start + _CHUNK, self.classes] = inferred[:, self.classes]
+            inferred = self.strategy.infer(np.array(latents[start : start + _CHUNK]), self.model)
+            logits[start : start + _CHUNK, self.classes] = (
+                inferred.features @ self.head.kernel + self.head.bias
+                if self.head
+                else inferred.logits[:, self.classes]
+            )
         return logits
 
 
@@ -74,34 +79,34 @@ def _finite_mean(values: Array) -> float | None:
 
 
 @dataclass
-class Examiner:
+class Evaluator:
     """Scores the test images of the classes met so far, under the stream's present conditions."""
 
-    world: World
+    embedded: EmbeddedData
     stream: Stream
     per_class: int | None = None
     records: list[TaskRecord] = field(default_factory=list)
     _begun: set[int] = field(default_factory=set)
     _last: tuple[Any, Array] | None = None
 
-    def meet(self, moment: Moment) -> None:
-        self._begun.add(moment.task)
+    def meet(self, batch: StreamBatch) -> None:
+        self._begun.add(batch.task)
 
     def _rows(self) -> Array:
-        labels = self.world.data.test.labels
+        labels = self.embedded.data.test.labels
         met = {label for task in self._begun for label in self.stream.tasks[task].tolist()}
-        met.update(range(len(self.world.known)))
+        met.update(range(len(self.embedded.known)))
         return np.concatenate(
             [np.flatnonzero(labels == label)[: self.per_class] for label in sorted(met)]
         )
 
-    def examine(self, step: int, service: InService) -> tuple[float | None, float | None]:
+    def evaluate(self, step: int, service: InService) -> tuple[float | None, float | None]:
         """Accuracy on all those classes, and on the current task's."""
-        moment, test, rows = self.stream.moments[step], self.world.data.test, self._rows()
-        conditions = service.trainings, moment.light, len(rows)
+        batch, test, rows = self.stream.batches[step], self.embedded.data.test, self._rows()
+        conditions = service.version, batch.light, len(rows)
         if self._last is None or self._last[0] != conditions:
-            self._last = conditions, service.logits(self.world.latents(test, rows, moment.light))
-        logits, true = self._last[1], moment.meaning[test.labels[rows]]
+            self._last = conditions, service.logits(self.embedded.latents(test, rows, batch.light))
+        logits, true = self._last[1], batch.meaning[test.labels[rows]]
         right, own_logits = top(logits) == true, logits[np.arange(len(rows)), true]
         with np.errstate(all="ignore"):  # a diverged model's logits are not finite
             confidences = np.exp(own_logits - np.logaddexp.reduce(logits, 1))
@@ -110,7 +115,7 @@ class Examiner:
             if (own := np.isin(test.labels[rows], self.stream.tasks[task])).any():
                 means = (_finite_mean(values[own & known]) for values in (own_logits, confidences))
                 self.records.append(TaskRecord(step, task, float(right[own].mean()), *means))
-                current = self.records[-1].accuracy if task == moment.task else current
+                current = self.records[-1].accuracy if task == batch.task else current
         return _finite_mean(right), current
 
 
@@ -146,10 +151,9 @@ def mean_of(values: Sequence[float | None]) -> float | None:
 
 def half_interval(values: Sequence[float]) -> float | None:
     """Half the width of Student's 95% confidence interval of the mean."""
-    if (freedom := len(values) - 1) < 1:
+    if len(values) < 2:
         return None
-    # With t = sqrt(freedom) tan(angle), the density is a power of the cosine. Boards have no scipy.
-    edges = np.linspace(0, math.pi / 2, 4001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
-    t = math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+    from scipy.special import stdtrit  # noqa: PLC0415  (slow to import, and one seed does without)
+
+    t = float(stdtrit(len(values) - 1, 0.975))
     return t * float(np.std(values, ddof=1)) / math.sqrt(len(values))

@@ -19,7 +19,7 @@ from matplotlib.ticker import (
 )
 
 from edge_cl.simulate.metrics import StepRecord
-from edge_cl.simulate.run import Result
+from edge_cl.simulate.summary import Result
 
 Groups = Mapping[str, Sequence[Result]]
 MAX_CURVES = 24

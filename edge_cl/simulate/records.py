@@ -12,10 +12,11 @@ import numpy as np
 from edge_cl.errors import EdgeCLError
 from edge_cl.files import new_folder, write_file
 from edge_cl.model.litert import runtime_name
-from edge_cl.simulate.lab import Finished, Lab, write_files
+from edge_cl.simulate.final_state import SIMULATED
+from edge_cl.simulate.inputs import Finished, Inputs, write_files
 from edge_cl.simulate.metrics import StepRecord, TaskRecord
 from edge_cl.simulate.plan import Job
-from edge_cl.simulate.run import SIMULATED, Result
+from edge_cl.simulate.summary import Result
 from edge_cl.state.store import Store, is_state
 
 _SHAPING_A_RUN = {"max_batches", "evaluate_every", "test_per_class", "rate", "backend", "threads"}
@@ -34,14 +35,14 @@ def check_replaceable(folder: Path) -> None:
     """An earlier simulation's STATE may go, but not once somebody has taught it more."""
     if not folder.exists():
         return
-    store = Store(folder)
+    store = Store.open(folder)
     try:
-        store.database.claim()
+        store.lock.acquire()
         newest = store.snapshots.all()[:1]
         if (
             not newest
             or newest[0].reason != SIMULATED
-            or store.examples.after(newest[0].last_example, 1)
+            or store.examples.revision() > newest[0].revision
         ):
             raise EdgeCLError(
                 f"{folder} has learned more since it was simulated. Choose another --out."
@@ -55,7 +56,7 @@ class Records:
     """Per run, a STATE under `states/` and its results under `finished/`."""
 
     out: Path
-    lab: Lab
+    inputs: Inputs
     _input_digests: dict[str | None, str] = field(default_factory=dict)
 
     def state(self, job: Job) -> Path:
@@ -64,9 +65,12 @@ class Records:
     def _file(self, job: Job) -> Path:
         return self.out / "finished" / f"{job.name}.json"
 
-    def _inputs(self, model: str | None) -> str:
+    def _input_digest(self, model: str | None) -> str:
         if model not in self._input_digests:
-            data, digest = self.lab.data[model], hashlib.sha256(self.lab.bundles[model].id.encode())
+            data, digest = (
+                self.inputs.data[model],
+                hashlib.sha256(self.inputs.bundles[model].id.encode()),
+            )
             digest.update(repr(list(data.names)).encode())
             for array in (data.train.images, data.train.labels, data.test.images, data.test.labels):
                 digest.update(np.ascontiguousarray(array).data)
@@ -75,9 +79,14 @@ class Records:
 
     def _fingerprint(self, job: Job) -> str:
         """Of all that decides the run's results."""
-        experiment, board = job.experiment, self.lab.board
+        experiment, board = job.experiment, self.inputs.board
         parts = [
-            [code_digest(), runtime_name(), self._inputs(job.model), board and board.model_dump()],
+            [
+                code_digest(),
+                runtime_name(),
+                self._input_digest(job.model),
+                board and board.model_dump(),
+            ],
             [job.contender.name, job.settings, job.seed],
             [
                 experiment.stream_settings().model_dump(),

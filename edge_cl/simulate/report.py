@@ -7,7 +7,7 @@ import jinja2
 
 from edge_cl.simulate import comparison, plots
 from edge_cl.simulate.experiment import Experiment
-from edge_cl.simulate.run import Result
+from edge_cl.simulate.summary import Result
 
 
 def _models(experiment: Experiment) -> str:

@@ -16,11 +16,11 @@ from edge_cl.files import write_file
 from edge_cl.simulate import tables
 from edge_cl.simulate.cluster import connected
 from edge_cl.simulate.experiment import Experiment
-from edge_cl.simulate.lab import Lab, Progress, no_progress
+from edge_cl.simulate.inputs import Inputs, Progress, no_progress
 from edge_cl.simulate.metrics import accuracy_per_replay
 from edge_cl.simulate.plan import Job, plan
 from edge_cl.simulate.records import Records, check_replaceable
-from edge_cl.simulate.run import Result
+from edge_cl.simulate.summary import Result
 from edge_cl.simulate.workers import Runner, in_processes
 
 log = logging.getLogger(__name__)
@@ -53,14 +53,16 @@ def _claimed(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _runner(lab: Lab, workers: int, cluster: str | None, progress: Progress) -> Iterator[Runner]:
+def _runner(
+    inputs: Inputs, workers: int, cluster: str | None, progress: Progress
+) -> Iterator[Runner]:
     if cluster:
-        with connected(cluster, lab) as run:
+        with connected(cluster, inputs) as run:
             yield run
     elif workers > 1:
-        yield partial(in_processes, lab, workers)
+        yield partial(in_processes, inputs, workers)
     else:
-        yield lambda jobs: (lab.run(job, progress) for job in jobs)
+        yield lambda jobs: (inputs.run(job, progress) for job in jobs)
 
 
 def _warn_about(job: Job, done: Mapping[str, Result]) -> None:
@@ -126,11 +128,14 @@ def simulate(
 ) -> Outcome:
     """Runs that have finished in the same output folder before are not repeated."""
     jobs = plan(experiment)
-    lab = Lab.load(jobs)
+    inputs = Inputs.load(jobs)
     out = Path(experiment.out).expanduser() if experiment.out else _default_out()
-    records, done = Records(out, lab), dict[str, Result]()
+    records, done = Records(out, inputs), dict[str, Result]()
     one_bar = bool(cluster) or workers > 1 or len(jobs) > _MAX_BARS
-    with _runner(lab, workers, cluster, no_progress if one_bar else progress) as run, _claimed(out):
+    with (
+        _runner(inputs, workers, cluster, no_progress if one_bar else progress) as run,
+        _claimed(out),
+    ):
         for job in jobs:
             check_replaceable(records.state(job))
         try:

@@ -20,10 +20,10 @@ LIGHTS = ((1.0, 1.0, 1.0), (0.65, 0.5, 0.35), (0.15, 0.18, 0.3), (1.7, 1.7, 1.5)
 
 
 @dataclass(frozen=True)
-class Moment:
+class StreamBatch:
     """One batch. `given` holds the labels that the learner will get, and -1 where it gets none.
 
-    `meaning` maps each class of the data set to its true label at this moment. `rows` and
+    `meaning` maps each class of the data set to its true label at this batch. `rows` and
     `validation` index the training set.
     """
 
@@ -41,7 +41,7 @@ class Moment:
 class Stream:
     """`tasks` lists each task's classes. A label comes `delay` batches after its image."""
 
-    moments: Sequence[Moment]
+    batches: Sequence[StreamBatch]
     tasks: Sequence[Array]
     delay: int
 
@@ -64,9 +64,9 @@ def _swapped(settings: StreamSettings, names: Sequence[str], classes: Array) -> 
     return meaning
 
 
-def _moments(
+def _batches(
     tasks: Sequence[Task], settings: StreamSettings, labels: Array, rng: np.random.Generator
-) -> Iterator[Moment]:
+) -> Iterator[StreamBatch]:
     size = settings.batch_size
     for number, task in list(enumerate(tasks)) * settings.cycles:
         batches = [
@@ -75,7 +75,7 @@ def _moments(
             for start in range(0, len(rows), size)
         ]
         for done, rows in enumerate(batches):
-            yield Moment(
+            yield StreamBatch(
                 rows, number, done / len(batches), done + 1 == len(batches), _NONE, labels[rows]
             )
 
@@ -118,19 +118,19 @@ def make_stream(
     order = rng.permutation(listed) if settings.class_order == "random" else listed
     tasks = make_tasks(labels, order, settings, rng)
     _check_length(tasks, settings, max_batches)
-    moments = list(islice(_moments(tasks, settings, labels, rng), max_batches))
+    batches = list(islice(_batches(tasks, settings, labels, rng), max_batches))
     same = np.arange(len(names))
     swapped = _swapped(settings, names, listed) if settings.change == "swap" else same
     unsent = {number: task.validation for number, task in enumerate(tasks)}
-    for step, moment in enumerate(moments):
-        meaning = swapped if step >= settings.swap_at * len(moments) else same
-        given = _annotated(meaning[moment.given], classes, settings, rng)
-        moments[step] = replace(
-            moment,
+    for step, batch in enumerate(batches):
+        meaning = swapped if step >= settings.swap_at * len(batches) else same
+        given = _annotated(meaning[batch.given], classes, settings, rng)
+        batches[step] = replace(
+            batch,
             meaning=meaning,
             given=given,
-            light=step * len(LIGHTS) // len(moments) if settings.change == "light" else 0,
+            light=step * len(LIGHTS) // len(batches) if settings.change == "light" else 0,
             # The loop skips a batch without labels, so such a one cannot carry them.
-            validation=unsent.pop(moment.task, _NONE) if given.max() >= 0 else _NONE,
+            validation=unsent.pop(batch.task, _NONE) if given.max() >= 0 else _NONE,
         )
-    return Stream(moments, [task.classes for task in tasks], settings.label_delay)
+    return Stream(batches, [task.classes for task in tasks], settings.label_delay)

@@ -12,7 +12,7 @@ from edge_cl.model.litert import runtime_name
 from edge_cl.simulate import comparison
 from edge_cl.simulate.experiment import Experiment
 from edge_cl.simulate.metrics import StepRecord, TaskRecord
-from edge_cl.simulate.run import Result
+from edge_cl.simulate.summary import Result
 
 SUMMARY_VERSION = 1
 

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, wait
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.simulate.experiment import Experiment
-from edge_cl.simulate.lab import Finished, Lab
+from edge_cl.simulate.inputs import Finished, Inputs
 from edge_cl.simulate.plan import Job
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 Runner = Callable[[Sequence[Job]], Generator[Finished, None, None]]
 """Gives each job's outcome as it comes. Closing it stops the jobs that are left."""
 _MAX_LOSSES = 3
-_lab: Lab
+_inputs: Inputs
 
 
 def default_workers(experiment: Experiment) -> int:
@@ -38,10 +38,10 @@ def among_others(job: Job) -> Job:
     return replace(job, experiment=job.experiment.model_copy(update={"threads": threads}))
 
 
-def _start(lab: Lab, lifeline: Connection) -> None:
+def _start(inputs: Inputs, lifeline: Connection) -> None:
     """A worker ends when the other end of `lifeline` closes, however its parent ends."""
-    global _lab
-    _lab = lab
+    global _inputs
+    _inputs = inputs
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def end_with_parent() -> None:
@@ -52,10 +52,10 @@ def _start(lab: Lab, lifeline: Connection) -> None:
 
 
 def _work(job: Job) -> Finished:
-    return _lab.run(among_others(job))
+    return _inputs.run(among_others(job))
 
 
-def _pool(lab: Lab, workers: int, jobs: Iterable[Job]) -> Generator[Finished, None, None]:
+def _pool(inputs: Inputs, workers: int, jobs: Iterable[Job]) -> Generator[Finished, None, None]:
     context = multiprocessing.get_context(
         "spawn"
     )  # a fork would copy the runtime without its threads
@@ -63,7 +63,7 @@ def _pool(lab: Lab, workers: int, jobs: Iterable[Job]) -> Generator[Finished, No
     with (
         lifeline,
         ours,
-        ProcessPoolExecutor(workers, context, _start, (replace(lab), lifeline)) as pool,
+        ProcessPoolExecutor(workers, context, _start, (replace(inputs), lifeline)) as pool,
     ):
         try:
             for future in as_completed([pool.submit(_work, job) for job in jobs]):
@@ -73,12 +73,14 @@ def _pool(lab: Lab, workers: int, jobs: Iterable[Job]) -> Generator[Finished, No
             raise
 
 
-def in_processes(lab: Lab, workers: int, jobs: Sequence[Job]) -> Generator[Finished, None, None]:
+def in_processes(
+    inputs: Inputs, workers: int, jobs: Sequence[Job]
+) -> Generator[Finished, None, None]:
     """A lost worker takes the pool with it. A new pool then takes over the unfinished jobs."""
     left, losses = {job.name: job for job in jobs}, 0
     while left:
         try:
-            for finished in _pool(lab, min(workers, len(left)), list(left.values())):
+            for finished in _pool(inputs, min(workers, len(left)), list(left.values())):
                 del left[finished.job.name]
                 losses = 0
                 yield finished

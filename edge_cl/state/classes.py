@@ -1,33 +1,64 @@
 """The table of classes: each has a name, and a slot in the model's head."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.state.database import Database
+from edge_cl.state.journal import new_uid
+from edge_cl.state.meta import Meta
 
 
 @dataclass(frozen=True)
 class StoredClass:
-    """An id is never used again, though a slot and a name may be."""
+    """A class's id is never used again, though its slot and its name may be.
+
+    It is `pretrained` while it has the slot in which the bundle's head knows it.
+    """
 
     id: int
+    uid: str
     name: str
     slot: int
     name_in_bundle: str | None
+    pretrained: bool
+
+
+def _no_room(name: str, needed: int, capacity: int) -> EdgeCLError:
+    return EdgeCLError(
+        f"There is no room for the class '{name}': that makes {needed} classes, and the bundle "
+        f"holds {capacity}. Delete a class, or build a bundle with a larger --max-classes and "
+        "move to it with `edge-cl relearn`."
+    )
 
 
 @dataclass(frozen=True)
 class Classes:
     database: Database
 
+    def _select(self, condition: str, *parameters: Any) -> list[StoredClass]:
+        sql = f"""SELECT id, uid, name, slot, name_in_bundle, slot = bundle_slot FROM classes
+            WHERE {condition} ORDER BY id"""
+        rows = self.database.rows(sql, *parameters)
+        return [StoredClass(a, b, c, d, e, bool(pretrained)) for a, b, c, d, e, pretrained in rows]
+
     def all(self) -> list[StoredClass]:
-        rows = self.database.rows("SELECT id, name, slot, name_in_bundle FROM classes ORDER BY id")
-        return [StoredClass(*row) for row in rows]
+        """The live ones, oldest first."""
+        return self._select("live")
+
+    def gone(self) -> list[StoredClass]:
+        """Those that were deleted or merged, and that an undo can bring back."""
+        return self._select("NOT live")
+
+    def deleted_ids(self) -> set[int]:
+        """Of the gone classes that took their examples with them."""
+        sql = """SELECT id FROM classes WHERE NOT live AND merged_into IS NULL
+            AND (bundle_slot IS NOT NULL OR id IN (SELECT class_id FROM examples))"""
+        return {id_ for (id_,) in self.database.rows(sql)}
 
     def find(self, name: str) -> StoredClass | None:
-        sql = "SELECT id, name, slot, name_in_bundle FROM classes WHERE name = ?"
-        return next((StoredClass(*row) for row in self.database.rows(sql, name)), None)
+        return next(iter(self._select("live AND name = ?", name)), None)
 
     def named(self, name: str) -> StoredClass:
         if found := self.find(name):
@@ -38,57 +69,40 @@ class Classes:
 
     def check_room(self, names: Collection[str], capacity: int) -> None:
         known = {stored.name for stored in self.all()}
-        if len(known.union(names)) > capacity:
-            new = [name for name in dict.fromkeys(names) if name not in known]
-            raise EdgeCLError(
-                f"There is no room for the class '{new[max(0, capacity - len(known))] if new else ''}': "
-                f"that makes {len(known) + len(new)} classes, and the bundle holds {capacity}. Delete a "
-                "class, or build a bundle with a larger --max-classes and move to it with `edge-cl relearn`."
-            )
+        new = [name for name in dict.fromkeys(names) if name not in known]
+        if len(known) + len(new) > capacity:
+            raise _no_room(new[capacity - len(known)], len(known) + len(new), capacity)
+
+    def add(self, name: str, **columns: Any) -> int:
+        """The caller records it in the journal."""
+        return self.database.insert(
+            "classes", **{"uid": new_uid(), "name": name, "live": True} | columns
+        )
 
     def ensure(self, name: str, capacity: int) -> StoredClass:
-        """The class of this name. A new one gets the lowest free slot."""
         if not self.find(name):
-            self.check_room([name], capacity)
-            slot = min(set(range(capacity)) - {stored.slot for stored in self.all()})
-            self.add(name, slot)
+            self.add(name)
+            self.assign_slots(capacity)
         return self.named(name)
 
-    def add(self, name: str, slot: int) -> None:
-        self.database.rows("INSERT INTO classes (name, slot) VALUES (?, ?)", name, slot)
+    def assign_slots(self, capacity: int) -> None:
+        """Give each live class a slot. A gone class keeps its own until no other is free."""
+        waiting = self._select("live AND slot IS NULL")
+        kept = [stored.slot for stored in self._select("NOT live AND slot IS NOT NULL")]
+        live = self.all()
+        free = sorted(set(range(capacity)) - {*kept, *(stored.slot for stored in live)}) + kept
+        if len(free) < len(waiting):
+            raise _no_room(waiting[len(free)].name, len(live), capacity)
+        for stored, slot in zip(waiting, free, strict=False):
+            self.database.rows("UPDATE classes SET slot = NULL WHERE slot = ?", slot)
+            self.database.update("classes", stored.id, slot=slot)
+        # The journal has neither ids nor slots, so a repair needs this copy of them.
+        meta, rows = Meta(self.database), self.database.rows("SELECT uid, id, slot FROM classes")
+        if (places := {uid: place for uid, *place in rows}) != meta.get("class_places"):
+            meta.put("class_places", places)
 
-    def rename(self, stored: StoredClass, name: str) -> None:
-        self.database.rows("UPDATE classes SET name = ? WHERE id = ?", name, stored.id)
-
-    def delete(self, stored: StoredClass) -> None:
-        """With its examples. If a bundle brought it, no later bundle brings it back."""
-        removed = self.database.get("removed_classes", [])
-        self.database.put(
-            "removed_classes", sorted({*removed, stored.name_in_bundle or stored.name})
-        )
-        self.database.rows("DELETE FROM classes WHERE id = ?", stored.id)
-
-    def adopt(self, names: Sequence[str], capacity: int) -> dict[int, StoredClass]:
-        """Give a bundle's classes its slots, and the others the rest. Returns the former, by slot."""
-        before, removed = self.all(), self.database.get("removed_classes", [])
-        self.database.rows("UPDATE classes SET slot = NULL, name_in_bundle = NULL")
-        by_name = {c.name: c.id for c in before} | {
-            c.name_in_bundle: c.id for c in before if c.name_in_bundle
-        }
-        for slot, name in enumerate(names):
-            if name not in by_name and name not in removed:
-                by_name[name] = self.database.insert("INSERT INTO classes (name) VALUES (?)", name)
-            sql = "UPDATE classes SET slot = ?, name_in_bundle = ? WHERE id = ?"
-            self.database.rows(sql, slot, name, by_name.get(name))
-        classes = self.all()
-        if len(classes) > capacity:
-            raise EdgeCLError(
-                f"The bundle holds {capacity} classes, and {len(classes)} are needed. "
-                "Build it with a larger --max-classes."
-            )
-        free = sorted(set(range(capacity)) - {stored.slot for stored in classes})
-        for stored, slot in zip(
-            (c for c in classes if c.name_in_bundle is None), free, strict=False
-        ):
-            self.database.rows("UPDATE classes SET slot = ? WHERE id = ?", slot, stored.id)
-        return {stored.slot: stored for stored in classes if stored.name_in_bundle is not None}
+    def base_slots(self) -> dict[str, int]:
+        """By a class's uid, the slot that its share of the fixed base belongs to now."""
+        sql = """SELECT own.uid, owner.slot FROM classes own
+            JOIN classes owner ON owner.uid = own.base_in WHERE owner.live"""
+        return dict(self.database.rows(sql))

@@ -1,6 +1,5 @@
-"""One connection to a STATE's database: durable transactions, migrations and the writer's lock."""
+"""One connection to a STATE's database: durable transactions, and the writer's lock."""
 
-import json
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -9,12 +8,14 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from edge_cl.errors import EdgeCLError, StateBusyError, StorageError
-from edge_cl.state.schema import APPLICATION_ID, FORMAT_VERSION, MIGRATIONS
+from edge_cl.errors import DamagedError, DiskFullError, StateBusyError, StorageError
 
 DATABASE_FILE = "state.db"
+HINT_FILE = "writer.hint"
+"""A writer that stays, like the service, says here how to reach it."""
 _LOCK_FILE = "writer.lock"
-_HINT_FILE = "writer.hint"  # a writer that stays, like the service, says here how to reach it
+_INCREMENTAL = 2
+_PAGES_PER_SHRINK = 128
 
 
 def now() -> str:
@@ -22,53 +23,77 @@ def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
+class WriterLock:
+    """Admits one writer to a STATE. It ends with its process, so a crash leaves none behind."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._mutex = folder, threading.Lock()
+        self._lock: Any = None
+
+    @property
+    def held(self) -> bool:
+        return self._lock is not None
+
+    def acquire(self) -> None:
+        from filelock import FileLock, Timeout  # noqa: PLC0415  (slow to import; readers do without)
+
+        with self._mutex:
+            if self.held:
+                return
+            lock = FileLock(self._folder / _LOCK_FILE, thread_local=False)
+            try:
+                lock.acquire(timeout=0.5)
+            except Timeout as error:
+                advice = "Wait for it, or stop it."
+                with suppress(OSError):
+                    advice = (self._folder / HINT_FILE).read_text("utf-8", "replace").strip()
+                raise StateBusyError(
+                    f"Another process is writing to {self._folder}. {advice}"
+                ) from error
+            except OSError as error:
+                raise StorageError(
+                    f"{self._folder} cannot be written to: {error.strerror}."
+                ) from error
+            self._lock = lock
+
+    def release(self) -> None:
+        with self._mutex:
+            if self.held:
+                self._lock.release()
+                self._lock = None
+
+
 class Database:
-    """Safe to share among threads.
+    """A connection that threads can share.
 
     It uses a rollback journal, not WAL: the database is then one file that can be copied, and
     `synchronous=EXTRA` makes a commit outlast a power cut.
     """
 
-    def __init__(self, folder: Path, create: bool = False) -> None:
-        self.folder, self._path = folder, folder / DATABASE_FILE
-        self._mutex = threading.RLock()
-        self._writer_lock: Any = None
-        with self._translated():
-            self._connection = sqlite3.connect(
-                f"{self._path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}",
-                timeout=30,
-                isolation_level=None,
-                check_same_thread=False,
-                uri=True,
-            )
+    def __init__(self, path: Path, create: bool = False) -> None:
+        self.path, self._mutex = path, threading.RLock()
+        self._connection = self._connect(
+            f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+        )
         try:
-            self._prepare(create)
+            for pragma in ("synchronous=EXTRA", "secure_delete=FAST", "trusted_schema=OFF"):
+                self.rows(f"PRAGMA {pragma}")
+            if create:
+                self.rows(f"PRAGMA auto_vacuum={_INCREMENTAL}")
         except BaseException:
             self.close()
             raise
 
-    def _prepare(self, create: bool) -> None:
-        for pragma in (
-            "synchronous=EXTRA",
-            "foreign_keys=ON",
-            "secure_delete=FAST",
-            "trusted_schema=OFF",
-        ):
-            self.rows(f"PRAGMA {pragma}")
-        if not create and self.value("PRAGMA application_id") != APPLICATION_ID:
-            raise EdgeCLError(f"{self._path} is empty, or no edge-cl database.")
-        if (version := self.value("PRAGMA user_version")) > FORMAT_VERSION:
-            raise EdgeCLError(
-                f"{self.folder}: this STATE has format {version}, and this edge-cl reads up to "
-                f"{FORMAT_VERSION}. Upgrade edge-cl."
+    def _connect(self, uri: str) -> sqlite3.Connection:
+        with self._translated():
+            connection = sqlite3.connect(
+                uri, timeout=30, isolation_level=None, check_same_thread=False, uri=True
             )
-        if version < FORMAT_VERSION:
-            with self.transaction():
-                for migration in MIGRATIONS[self.value("PRAGMA user_version") :]:
-                    for statement in migration:
-                        self.rows(statement)
-                self.rows(f"PRAGMA application_id={APPLICATION_ID}")
-                self.rows(f"PRAGMA user_version={FORMAT_VERSION}")
+        connection.text_factory = lambda data: data.decode(errors="replace")
+        return connection
+
+    def damaged(self, what: object) -> DamagedError:
+        return DamagedError(self.path, what)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -76,8 +101,13 @@ class Database:
             yield
         except sqlite3.ProgrammingError:
             raise
-        except sqlite3.DatabaseError as error:
-            raise StorageError(f"{self._path}: {error}.") from error
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            reason = str(error)
+            if "full" in reason or "I/O" in reason:
+                raise DiskFullError(f"{self.path}: {reason}. The disk may be full.") from error
+            if isinstance(error, sqlite3.OperationalError) and not reason.startswith("no such"):
+                raise StorageError(f"{self.path}: {reason}.") from error
+            raise self.damaged(reason) from error
 
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
         with self._mutex, self._translated():
@@ -88,9 +118,26 @@ class Database:
         rows = self.rows(sql, *parameters)
         return rows[0][0] if rows else None
 
-    def insert(self, sql: str, *parameters: Any) -> int:
+    def insert(self, table: str, **columns: Any) -> int:
+        """Add a row, or replace the one with its key. Returns its id."""
+        marks = ", ".join("?" * len(columns))
+        sql = f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({marks})"
         with self._mutex, self._translated():
-            return self._connection.execute(sql, parameters).lastrowid or 0
+            return self._connection.execute(sql, tuple(columns.values())).lastrowid or 0
+
+    def update(self, table: str, row_id: int, **columns: Any) -> None:
+        changes = ", ".join(f"{column} = ?" for column in columns)
+        self.rows(f"UPDATE {table} SET {changes} WHERE id = ?", *columns.values(), row_id)
+
+    def last_id(self, table: str) -> int:
+        """The highest id that the table has ever given out or reserved."""
+        return int(self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", table) or 0)
+
+    def reserve_ids(self, table: str, last_id: int) -> None:
+        """Later rows get ids above this one."""
+        if last_id > self.last_id(table):
+            self.rows("DELETE FROM sqlite_sequence WHERE name = ?", table)
+            self.insert("sqlite_sequence", name=table, seq=last_id)
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[None]:
@@ -107,42 +154,30 @@ class Database:
                 with self._translated():
                     self._connection.rollback()
 
-    def get(self, key: str, default: Any = None) -> Any:
-        text = self.value("SELECT value FROM meta WHERE key = ?", key)
-        return default if text is None else json.loads(text)
+    def shrink(self, slack_pages: int = 256) -> None:
+        """Give free pages back to the file system, in steps that a nearly full disk has room for."""
+        with self._mutex, suppress(DiskFullError):
+            if self._connection.in_transaction:
+                return
+            if self.value("PRAGMA freelist_count") <= slack_pages:
+                return
+            if self.value("PRAGMA auto_vacuum") != _INCREMENTAL:  # as format 1 left it
+                self.rows(f"PRAGMA auto_vacuum={_INCREMENTAL}")
+                self.rows("VACUUM")
+            for _ in range(0, self.value("PRAGMA freelist_count"), _PAGES_PER_SHRINK):
+                with self._translated():
+                    self._connection.executescript(
+                        f"PRAGMA incremental_vacuum({_PAGES_PER_SHRINK})"
+                    )
 
-    def put(self, key: str, value: Any) -> None:
-        self.rows("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
-
-    def claim(self) -> None:
-        """Become the one writer. The lock ends with the process, so a crash leaves none behind."""
-        from filelock import FileLock, Timeout  # noqa: PLC0415  (slow to import; readers do without)
-
-        with self._mutex:
-            if self._writer_lock is None:
-                lock = FileLock(self.folder / _LOCK_FILE, thread_local=False)
-                try:
-                    lock.acquire(timeout=0.5)
-                except Timeout as error:
-                    advice = "Wait for it, or stop it."
-                    with suppress(OSError):
-                        advice = (self.folder / _HINT_FILE).read_text("utf-8", "replace").strip()
-                    raise StateBusyError(
-                        f"Another process is writing to {self.folder}. {advice}"
-                    ) from error
-                except OSError as error:
-                    raise StorageError(
-                        f"{self.folder} cannot be written to: {error.strerror}."
-                    ) from error
-                self._writer_lock = lock
-
-    def release(self) -> None:
-        with self._mutex:
-            if self._writer_lock is not None:
-                self._writer_lock.release()
-                self._writer_lock = None
+    def detach(self) -> None:
+        """From now on use a temporary copy, and leave the file as it is."""
+        with self._mutex, self._translated():
+            copy = self._connect("")
+            self._connection.backup(copy)
+            self._connection.close()
+            self._connection = copy
 
     def close(self) -> None:
         with self._mutex:
             self._connection.close()
-            self.release()

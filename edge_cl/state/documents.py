@@ -17,7 +17,7 @@ from edge_cl.records import Example
 _HASH_BYTES = 32
 
 
-class DamagedError(Exception):
+class BadDocumentError(Exception):
     """A checksum does not hold, or something that it covers is missing."""
 
 
@@ -47,7 +47,7 @@ def _text(document: Any, owner: str) -> bytes:
         body = document[_HASH_BYTES:]
         if hashlib.sha256(owner.encode() + body).digest() == document[:_HASH_BYTES]:
             return zlib.decompress(body)
-    raise DamagedError
+    raise BadDocumentError
 
 
 def decode(document: Any, owner: str, fetch: Callable[[str], Any]) -> Any:
@@ -60,7 +60,7 @@ def decode(document: Any, owner: str, fetch: Callable[[str], Any]) -> Any:
             not isinstance(data := fetch(digest), bytes)
             or hashlib.sha256(data).hexdigest() != digest
         ):
-            raise DamagedError
+            raise BadDocumentError
         return np.frombuffer(data, dtype).reshape(shape).copy()
 
     return json.loads(_text(document, owner), object_hook=untag)
@@ -69,5 +69,5 @@ def decode(document: Any, owner: str, fetch: Callable[[str], Any]) -> Any:
 def digests_in(document: Any, owner: str) -> set[str]:
     try:
         return set(re.findall(r'\{"array":\["([0-9a-f]{64})"', _text(document, owner).decode()))
-    except DamagedError:
+    except BadDocumentError:
         return set()

@@ -1,48 +1,87 @@
 """A STATE folder, opened: its bundle, its settings and its tables."""
 
-import json
+import logging
 import shutil
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from edge_cl.data.images import load_image, reduce
-from edge_cl.errors import EdgeCLError
+from edge_cl.errors import DiskFullError, EdgeCLError, StateBusyError, StorageError
 from edge_cl.files import new_folder
 from edge_cl.model.bundle import MANIFEST_FILE, Bundle
-from edge_cl.records import Array, Event
+from edge_cl.state import migration
+from edge_cl.state.actions import Actions
 from edge_cl.state.classes import Classes
-from edge_cl.state.database import DATABASE_FILE, Database, now
-from edge_cl.state.examples import Examples, KeptImage
+from edge_cl.state.database import DATABASE_FILE, Database, WriterLock
+from edge_cl.state.events import Events
+from edge_cl.state.examples import Examples
+from edge_cl.state.features import Features, backbone_id
+from edge_cl.state.images import Images
+from edge_cl.state.journal import Journal, new_uid
+from edge_cl.state.labels import Labels
+from edge_cl.state.meta import Meta
 from edge_cl.state.snapshots import Snapshots
+from edge_cl.state.tables import Tables
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 DEFAULT_QUOTA_MB = 256.0
-KEPT_EVENTS = 2000
+_RESERVE_FILE = "reserve"
+_RESERVE_BYTES = 2_000_000
 
 
 def is_state(folder: Path) -> bool:
     return (folder / DATABASE_FILE).is_file()
 
 
-def keep(source: Any, shape: tuple[int, ...], name: str = "") -> KeptImage:
-    """Any image, made ready to store for a model that takes `shape`."""
-    image = load_image(source)
-    return KeptImage(reduce(image, shape), KeptImage.digest_of(image.size, image.tobytes()), name)
+def check_is_state(folder: Path) -> None:
+    if not is_state(folder):
+        found = "a bundle" if (folder / MANIFEST_FILE).exists() else f"no {DATABASE_FILE} in it"
+        raise EdgeCLError(
+            f"{folder}: expected a STATE, found {found if folder.exists() else 'no such folder'}. "
+            "`edge-cl learn STATE DATA` makes one."
+        )
 
 
 class Store:
-    def __init__(self, folder: Path, create: bool = False) -> None:
-        if not create and not is_state(folder):
-            found = "a bundle" if (folder / MANIFEST_FILE).exists() else f"no {DATABASE_FILE} in it"
-            raise EdgeCLError(
-                f"{folder}: expected a STATE, found {found if folder.exists() else 'no such folder'}. "
-                "`edge-cl learn STATE DATA --model BUNDLE` makes one."
-            )
-        self.folder, self.database = folder, Database(folder, create)
-        self.classes, self.examples = Classes(self.database), Examples(self.database)
-        self.snapshots = Snapshots(self.database)
+    """The parts of one database. `open` and `creating` make it."""
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.folder = database, database.path.parent
+        self.lock = WriterLock(self.folder)
+        self.meta, self.journal, self.tables = Meta(database), Journal(database), Tables(database)
+        self.classes, self.examples = Classes(database), Examples(database)
+        self.images, self.actions = Images(database), Actions(self.journal)
+        self.snapshots, self.events = Snapshots(database), Events(database)
+        self._bundle: Bundle | None = None
+        self._not_migrated: EdgeCLError | None = None
+
+    @classmethod
+    def open(cls, folder: Path) -> "Store":
+        check_is_state(folder)
+        store = cls(Database(folder / DATABASE_FILE))
+        try:
+            if migration.is_due(store.database):
+                store._migrate()
+            store.meta.check()
+        except BaseException:
+            store.close()
+            raise
+        return store
+
+    def _migrate(self) -> None:
+        """A STATE that an older release is writing to, or that is read-only, is read from a copy."""
+        try:
+            self.lock.acquire()
+            migration.migrate(self.database)
+        except (StateBusyError, StorageError) as error:
+            self.database.detach()
+            migration.migrate(self.database)
+            self._not_migrated = error
+        finally:
+            self.lock.release()
 
     @classmethod
     @contextmanager
@@ -52,63 +91,77 @@ class Store:
         """A new, empty STATE to fill. It appears at `folder` only when the block has ended well."""
         with new_folder(folder) as draft:
             bundle.copy_to(draft / "bundle")
-            store = cls(draft, create=True)
+            database = Database(draft / DATABASE_FILE, create=True)
+            with closing(cls(database)) as store, database.transaction():
+                migration.create(database)
+                meta = {"state_id": new_uid(), "board": new_uid(), "bundle": "bundle"}
+                for key, value in (meta | {"strategy": strategy, "settings": settings}).items():
+                    store.meta.put(key, value)
+                yield store
+
+    def claim(self) -> None:
+        """Become the one writer."""
+        if self._not_migrated:
+            raise self._not_migrated
+        if not self.lock.held:
+            self.lock.acquire()
+            self.reserve_space()
+
+    def reserve_space(self) -> None:
+        """Set a little of the disk aside, because even a deletion must first be written down."""
+        if not (path := self.folder / _RESERVE_FILE).exists():
             try:
-                with store.database.transaction():
-                    meta = {"state_id": uuid.uuid4().hex, "bundle": "bundle", "strategy": strategy}
-                    for key, value in (meta | {"settings": settings}).items():
-                        store.database.put(key, value)
-                    yield store
-            finally:
-                store.close()
+                path.write_bytes(bytes(_RESERVE_BYTES))
+            except OSError:
+                with suppress(OSError):
+                    path.unlink()
+
+    def on_full_disk_too(self, edit: Callable[[], T]) -> T:
+        """Make an edit. If the disk is full, give up what can be spared, before it and after."""
+        with suppress(DiskFullError):
+            return edit()
+        (self.folder / _RESERVE_FILE).unlink(missing_ok=True)
+        log.warning("The disk is full, so older snapshots and deleted images go now.")
+        self._drop_spare_data()
+        result = edit()
+        self._drop_spare_data()
+        self.database.shrink(slack_pages=0)
+        self.reserve_space()
+        return result
+
+    def _drop_spare_data(self) -> None:
+        with suppress(DiskFullError), self.database.transaction():
+            self.snapshots.prune(kept=1, kept_whole=1)
+            self.images.drop_deleted()
+
+    def probe(self) -> None:
+        """Raises unless a write of some size works."""
+        with self.database.transaction():
+            self.database.insert("arrays", digest="probe", data=bytes(1 << 20))
+            self.database.rows("DELETE FROM arrays WHERE digest = 'probe'")
+        self.reserve_space()
 
     def bundle(self) -> Bundle:
-        return Bundle.open(self.folder / Path(self.database.get("bundle")).name)
+        folder = self.folder / Path(self.meta.get("bundle")).name
+        if not self._bundle or self._bundle.folder != folder:
+            self._bundle = Bundle.open(folder)
+        return self._bundle
 
-    def adopt(self, bundle: Bundle, names: Sequence[str], exemplars: tuple[Array, Array]) -> None:
-        """Take on a bundle's classes and first examples, in place of an earlier bundle's."""
-        self.examples.delete_from_bundle()
-        classes = self.classes.adopt(names, bundle.manifest.max_classes)
-        for pixels, slot in zip(*exemplars, strict=True):
-            if slot in classes:
-                self.examples.add(keep(pixels, pixels.shape), classes[slot], from_bundle=True)
+    def remove_other_bundles(self) -> None:
+        for folder in [self.folder / "bundle", *self.folder.glob("bundle-" + "[0-9a-f]" * 8)]:
+            if folder.name != self.meta.get("bundle"):
+                shutil.rmtree(folder, ignore_errors=True)
 
-    def switch_bundle(self, bundle: Bundle) -> None:
-        """Copy it in beside the old one, and change over in one transaction."""
-        name = f"bundle-{uuid.uuid4().hex[:8]}"
-        try:
-            with new_folder(self.folder / name) as draft:
-                bundle.copy_to(draft)
-            with self.database.transaction():
-                self.adopt(bundle, bundle.manifest.classes, bundle.exemplars())
-                self.snapshots.clear()
-                self.database.put("bundle", name)
-        finally:
-            for folder in [self.folder / "bundle", *self.folder.glob("bundle-" + "[0-9a-f]" * 8)]:
-                if folder.name != self.database.get("bundle"):
-                    shutil.rmtree(folder, ignore_errors=True)
+    def features(self) -> Features:
+        return Features(self.database, backbone_id(self.bundle()))
+
+    def update_tables(self) -> Labels:
+        return self.tables.update(self.bundle().manifest.max_classes)
 
     @property
     def quota_mb(self) -> float:
-        return float(self.database.get("quota_mb", DEFAULT_QUOTA_MB))
-
-    def log(self, events: Sequence[Event]) -> None:
-        for event in events:
-            sql = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)"
-            self.database.rows(sql, now(), event.kind, event.seen, json.dumps(event.detail))
-        self.database.rows(
-            "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", KEPT_EVENTS
-        )
-
-    def events(self, limit: int) -> list[dict[str, Any]]:
-        """The newest, oldest first."""
-        rows = self.database.rows(
-            "SELECT time, kind, seen, detail FROM events ORDER BY id DESC LIMIT ?", limit
-        )
-        return [
-            {"time": t, "kind": k, "seen": s, **json.loads(detail)}
-            for t, k, s, detail in reversed(rows)
-        ]
+        return float(self.meta.get("quota_mb", DEFAULT_QUOTA_MB))
 
     def close(self) -> None:
         self.database.close()
+        self.lock.release()

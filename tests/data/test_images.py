@@ -10,7 +10,7 @@ from PIL import Image
 
 from edge_cl.data.images import to_pixels
 from edge_cl.errors import ImageError
-from edge_cl.state.store import keep
+from edge_cl.state.images import KeptImage
 
 SHAPE = (6, 8, 3)
 UPRIGHT = np.random.default_rng(0).integers(0, 256, SHAPE, np.uint8)
@@ -29,7 +29,7 @@ def encoded(image, kind="PNG", **options):
 
 def at_every_entry(content, tmp_path):
     (path := tmp_path / "photo").write_bytes(content)
-    sources = (content, path, Image.open(io.BytesIO(content)), keep(content, SHAPE).data)
+    sources = (content, path, Image.open(io.BytesIO(content)), KeptImage.of(content, SHAPE).data)
     return [to_pixels(source, SHAPE) for source in sources]
 
 

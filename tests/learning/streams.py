@@ -1,11 +1,10 @@
-"""Loops on the tiny bundles, and streams of colours for them."""
-
-from collections import deque
+"""Drivers on the tiny bundles, and streams of colours for them."""
 
 import numpy as np
 
-from edge_cl.learning.loop import Loop
-from edge_cl.learning.parts import Scored
+from edge_cl.learner.driver import Driver, finish
+from edge_cl.learner.history import MemoryHistory
+from edge_cl.learning.batches import Scored
 from edge_cl.learning.settings import Settings
 from edge_cl.learning.strategies import make_strategy
 from edge_cl.model.backends import open_model
@@ -16,13 +15,13 @@ from tests.pictures import pictures
 
 def loop_for(folder, strategy="auto", **settings):
     model = open_model(Bundle.open(folder), threads=1)
-    return Loop(model, make_strategy(strategy, Settings(**settings), model.spec))
+    return Driver(model, make_strategy(strategy, Settings(**settings), model.spec), MemoryHistory())
 
 
 def stream_of(loop, colours, batches, size=32, first_slot=0, first_id=1):
     """The colours take turns, and the k-th has the slot `first_slot + k`."""
     count = batches * size
-    pools = [loop.workspace.model.embed(np.array(pictures(c, count, first_id))) for c in colours]
+    pools = [loop.context.model.embed(np.array(pictures(c, count, first_id))) for c in colours]
     examples = [
         Example(first_id + i, first_slot + i % len(colours), pools[i % len(colours)][i])
         for i in range(count)
@@ -32,13 +31,13 @@ def stream_of(loop, colours, batches, size=32, first_slot=0, first_id=1):
 
 def play(loop, batches):
     for batch in batches:
-        deque(loop.observe(batch) or (), maxlen=0)
-    deque(loop.flush() or (), maxlen=0)
+        finish(loop.observe(batch))
+    finish(loop.flush())
 
 
 def accuracy(loop, colours, first_slot=0):
     (batch,) = stream_of(loop, colours, 1, 60, first_slot, first_id=10**6)
-    return 1 - loop.workspace.score(batch).wrong.mean()
+    return 1 - loop.context.score(batch).wrong.mean()
 
 
 def scored_of(labels, features, first_id=0, predicted=None):

@@ -1,17 +1,15 @@
-from dataclasses import replace
+import copy
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_cl.learning import checkpoint
-from edge_cl.learning.closed_form import ClosedForm
 from edge_cl.learning.ecdd import Ecdd
-from edge_cl.learning.parts import Removal
-from edge_cl.learning.retirement import Retirement
+from edge_cl.learning.moments import Moments
+from edge_cl.records import Batch
 from edge_cl.state import documents
-from tests.learning.streams import accuracy, loop_for, play, scored_of, stream_of
+from tests.learning.streams import accuracy, loop_for, play, stream_of
 
 THREE = ["red", "green", "blue"]
 
@@ -22,7 +20,7 @@ def bundle(request):
 
 
 def kinds(loop):
-    return [event.kind for event in loop.workspace.events]
+    return [event.kind for event in loop.context.events]
 
 
 @pytest.mark.parametrize("p", [0.01, 0.1, 0.5])
@@ -53,11 +51,37 @@ def test_a_new_class_works_from_its_first_example(bundle):
     assert accuracy(loop, THREE) > 0.9
 
 
-def test_it_trains_ever_more_rarely_while_it_is_right(bundle):
-    loop = loop_for(bundle)
+def test_the_chart_still_hears_a_rise_after_a_bad_start():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        chart = Ecdd()
+        chart.update((rng.random(3000) < 0.3).tolist())
+        chart.update((rng.random(1000) < 0.02).tolist())
+        assert chart.update((rng.random(150) < 0.2).tolist())
+
+
+@pytest.mark.parametrize("size", [1, 7, 32])
+def test_the_trainings_do_not_depend_on_the_batch_size(bundle, size):
+    def trainings(size):
+        loop = loop_for(bundle)
+        examples = stream_of(loop, ["red", "purple", "red", "blue"], 1, 224)[0].examples
+        play(loop, [Batch(examples[i : i + size]) for i in range(0, 224, size)])
+        return [
+            (e.seen, e.detail.get("reason"), e.detail.get("steps")) for e in loop.context.events
+        ]
+
+    assert trainings(size) == trainings(224)
+
+
+def test_corrections_keep_starting_trainings_after_the_chart_has_got_used_to_them(head_bundle):
+    loop = loop_for(head_bundle)
     play(loop, stream_of(loop, THREE, 100))
-    assert kinds(loop).count("trained") < 12
-    assert set(kinds(loop)) == {"trained"}
+    (batch,) = stream_of(loop, ["green", "blue", "red"], 1, 240, first_id=5000)
+    loop.strategy.retirement.update = lambda *_: {}
+    loop.strategy.trigger.chart.state.mean = 1.0
+    loop.context.events.clear()
+    list(loop.observe(batch))
+    assert [e.detail["reason"] for e in loop.context.events] == ["corrections"] * 20
 
 
 def test_five_examples_outlast_five_thousand_of_another_class(bundle):
@@ -80,52 +104,34 @@ def test_swapped_labels_are_learned_only_with_the_detector(bundle, size):
     assert found[False][0] < 0.5 and found[False][1] == 0
 
 
-def test_a_class_that_is_only_missed_is_not_retired():
-    retirement, nothing = Retirement(), np.zeros((40, 1))
-    assert not retirement.update(scored_of([0, 1] * 20, nothing))
-    assert not retirement.update(scored_of([0, 1] * 20, nothing, 100, predicted=[1, 1] * 20))
-
-
-def test_corrections_that_were_picked_out_retire_nothing():
-    retirement, nothing = Retirement(), np.zeros((40, 1))
-    retirement.update(scored_of([0, 1] * 20, nothing))
-    swapped = scored_of([0, 1] * 20, nothing, 100, predicted=[1, 0] * 20)
-    assert not retirement.update(
-        replace(swapped, batch=replace(swapped.batch, representative=False))
-    )
-    assert len(retirement.update(swapped)) == 2
-
-
 def test_an_update_that_hurts_is_rolled_back_and_reported(deep_bundle):
     loop = loop_for(deep_bundle)
     play(loop, stream_of(loop, THREE, 8))
-    sgd = loop.strategy.trainer.sgd.inner
+    sgd = loop.strategy.trainer.inner
     sgd.settings = sgd.settings.model_copy(
         update={"max_rate": 1e6, "step_limit": 1e6, "max_steps": 5}
     )
     play(loop, stream_of(loop, ["yellow"], 1, first_slot=3, first_id=1000))
     assert "rolled back" in kinds(loop)
-    assert sgd.state.caution < 1
-    scored = loop.workspace.score(stream_of(loop, THREE, 1, first_id=9000)[0])
+    assert sgd.state.rate_scale < 1
+    scored = loop.context.score(stream_of(loop, THREE, 1, first_id=9000)[0])
     assert np.mean(scored.logits[:, :3].argmax(1) == scored.labels) > 0.9
 
 
 @given(st.integers(0, 1000), st.integers(1, 12))
-def test_the_running_moments_are_exact_in_any_order_and_after_a_removal(seed, size):
+def test_the_moments_are_exact_in_any_order_and_after_a_removal(seed, size):
     rng = np.random.default_rng(seed)
-    features, labels, fit = rng.normal(size=(30, 4)), rng.permutation(30) % 3, ClosedForm()
-    for start in range(0, 30, size):
-        fit.absorb(
-            scored_of(labels[start : start + size].tolist(), features[start : start + size], start)
-        )
-    fit.forget(Removal(labels[7], scored_of([labels[7]], features[7:8], 7)))
+    features, labels, moments = rng.normal(size=(30, 4)), rng.permutation(30) % 3, Moments()
+    for start in rng.permutation(range(0, 30, size)):
+        moments.add(features[start : start + size], labels[start : start + size])
+    moments.add_mean(labels[7], -1, features[7])
     features, labels = np.delete(features, 7, 0), np.delete(labels, 7)
     means = np.array([features[labels == label].mean(0) for label in range(3)])
-    np.testing.assert_allclose([fit.state.means[label] for label in range(3)], means, atol=1e-9)
-    np.testing.assert_allclose(
-        fit.state.scatter, (features - means[labels]).T @ (features - means[labels]), atol=1e-9
-    )
-    assert fit.state.freedom == 29 - 3
+    np.testing.assert_allclose(list(moments.means().values()), means, atol=1e-9)
+    scatter, degrees_of_freedom = moments.scatter()
+    deviations = features - means[labels]
+    np.testing.assert_allclose(scatter, deviations.T @ deviations, atol=1e-9)
+    assert degrees_of_freedom == 29 - 3
 
 
 def test_ncm_is_the_nearest_mean_and_slda_the_nearest_by_mahalanobis(head_bundle):
@@ -141,9 +147,7 @@ def test_ncm_is_the_nearest_mean_and_slda_the_nearest_by_mahalanobis(head_bundle
         probes = (np.random.default_rng(0).dirichlet(np.ones(3), 200) @ means).astype(np.float16)
         gaps = probes[:, None] - means
         expected = np.einsum("nkf,fg,nkg->nk", gaps, metric, gaps).argmin(1)
-        assert (
-            np.mean(loop.workspace.model.infer(probes).logits[:, :3].argmax(1) == expected) > 0.99
-        )
+        assert np.mean(loop.context.model.infer(probes).logits[:, :3].argmax(1) == expected) > 0.99
 
 
 NAMES = [
@@ -171,13 +175,17 @@ def test_a_restored_loop_carries_on_exactly(name, bundle):
     for batch in batches[:4]:
         list(whole.observe(batch) or ())
     arrays = {}
-    saved = documents.encode(checkpoint.save(whole), "", arrays)
-    checkpoint.restore(resumed, documents.decode(saved, "", arrays.get))
-    resumed.workspace.model.set_state(whole.workspace.model.get_state())
+    saved = documents.encode(whole.checkpoint(), "", arrays)
+    resumed.restore(whole.model.get_state(), documents.decode(saved, "", arrays.get))
+    resumed.history.append([example for batch in batches[:4] for example in batch.examples])
+    if name == "auto" or bundle.name.endswith("head"):
+        resumed.recount()
+    elif resumed.strategy.head:
+        resumed.strategy.head.moments = copy.deepcopy(whole.strategy.head.moments)
     for loop in (whole, resumed):
         play(loop, batches[4:])
-    for key, value in whole.workspace.model.get_state().items():
-        np.testing.assert_array_equal(resumed.workspace.model.get_state()[key], value)
+    for key, value in whole.context.model.get_state().items():
+        np.testing.assert_array_equal(resumed.context.model.get_state()[key], value)
 
 
 def test_offline_learns_classes_that_came_one_after_another(head_bundle):
@@ -193,8 +201,8 @@ def test_offline_learns_classes_that_came_one_after_another(head_bundle):
 def test_the_size_of_the_weights_does_not_decide_when_training_ends(name, deep_bundle):
     def steps(idle_weight):
         loop = loop_for(deep_bundle, name, convergence={"max_passes": 8})
-        loop.workspace.set_head([7], idle_weight, 0.0)  # no class has this slot
+        loop.context.set_head([7], idle_weight, 0.0)  # no class has this slot
         play(loop, stream_of(loop, ["red", "red", "green"], 2))
-        return [event.detail["steps"] for event in loop.workspace.events]
+        return [event.detail["steps"] for event in loop.context.events]
 
     assert steps(100.0) == steps(0.0)

@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge_cl.learning import ecdd
+from edge_cl.learning.batches import Removal
 from edge_cl.learning.durations import Dynamic, UntilConvergence
 from edge_cl.learning.ecdd import BatchEcdd
 from edge_cl.learning.memories import POLICIES, Exemplars, Reservoir
-from edge_cl.learning.parts import Alarm, Removal
+from edge_cl.learning.parts import Alarm
 from edge_cl.learning.rehearsal import Rate
 from edge_cl.learning.triggers import Drift
 from tests.learning.streams import Recorder, loop_for, scored_of, stream_of
@@ -113,7 +114,7 @@ def test_a_strategy_takes_the_papers_number_of_steps(name, steps, deep_bundle):
 def test_a_step_is_half_postponed_and_half_remembered_and_no_batch_is_dropped(deep_bundle):
     loop = loop_for(deep_bundle, "drifta-1", detector={"max_error": 1})
     loop.prime([0, 1], stream_of(loop, ["red", "blue"], 4, size=25)[0].examples)
-    recorder = loop.workspace.model = Recorder(loop.workspace.model)
+    recorder = loop.context.model = Recorder(loop.context.model)
     batches = stream_of(loop, ["green"], 3, first_slot=2, first_id=1000)
     for batch in batches:
         deque(loop.observe(batch) or (), maxlen=0)
@@ -132,7 +133,7 @@ def test_the_postponed_buffer_is_bounded(deep_bundle):
     )
     for batch in stream_of(loop, ["red"], 9):
         deque(loop.observe(batch) or (), maxlen=0)
-        assert len(loop.workspace.state.postponed) < 64
+        assert len(loop.context.state.postponed) < 64
 
 
 @given(st.integers(0, 1000), st.integers(1, 9))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edge_cl.simulate import comparison, metrics
-from edge_cl.simulate.run import Result
+from edge_cl.simulate.summary import Result
 
 
 @pytest.mark.parametrize(("count", "t"), [(2, 12.7062), (3, 4.3027), (5, 2.7764), (1000, 1.9623)])

@@ -11,8 +11,8 @@ from edge_cl import Learner
 from edge_cl.data.images import to_pixels
 from edge_cl.errors import EdgeCLError
 from edge_cl.learning import strategies
-from edge_cl.learning.memories import Static
-from edge_cl.learning.parts import Alarm
+from edge_cl.learning.memories import Memory
+from edge_cl.learning.parts import Alarm, Trigger
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import Bundle
 from edge_cl.simulate.experiment import SCENARIOS
@@ -158,12 +158,12 @@ def test_validation_examples_reach_the_strategy_and_the_state(experiment, monkey
     batches = []
 
     @dataclass
-    class Watching:
-        def update(self, scored, workspace):
+    class Watching(Trigger):
+        def update(self, scored, context):
             if held := scored.batch.validation:
-                workspace.report("task created")
-                workspace.memory.update(
-                    workspace.score(replace(scored.batch, examples=held)), workspace.rng
+                context.report("task created")
+                context.memory.update(
+                    context.score(replace(scored.batch, examples=held)), context.rng
                 )
             batches.append(scored.batch)
             return Alarm("always")
@@ -172,7 +172,7 @@ def test_validation_examples_reach_the_strategy_and_the_state(experiment, monkey
     monkeypatch.setitem(
         strategies.STRATEGIES,
         "ncm",
-        lambda *given: replace(ncm(*given), trigger=Watching(), memory=Static(1000, 1000)),
+        lambda *given: replace(ncm(*given), trigger=Watching(), memory=Memory(1000, 1000)),
     )
     (run,) = runs(experiment({"validation_per_task": 6, "epochs": 2}))
     assert run["recognised_tasks"] == 2
@@ -181,9 +181,9 @@ def test_validation_examples_reach_the_strategy_and_the_state(experiment, monkey
     assert (
         sorted(example.label // 2 for b in batches for example in b.validation) == [0] * 6 + [1] * 6
     )
-    store, model = Store(Path(run["state"])), open_model(Bundle.open(head_bundle), threads=1)
+    store, model = Store.open(Path(run["state"])), open_model(Bundle.open(head_bundle), threads=1)
     for example in examples[::5]:
-        pixels = to_pixels(store.examples.image(example.id), (16, 16, 3))
+        pixels = to_pixels(store.images.get(example.id), (16, 16, 3))
         assert np.array_equal(model.embed(pixels[None])[0], example.latent)
     store.close()
 

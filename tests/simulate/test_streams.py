@@ -17,13 +17,13 @@ def stream_of(labels=LABELS, seed=0, max_batches=None, **settings):
     return make_stream(labels, NAMES, StreamSettings(**settings), seed, max_batches)
 
 
-def rows_of(moments, task=None):
-    return np.concatenate([m.rows for m in moments if task in (None, m.task)])
+def rows_of(batches, task=None):
+    return np.concatenate([m.rows for m in batches if task in (None, m.task)])
 
 
 def visits(stream):
-    ends = np.cumsum([False, *(moment.task_ends for moment in stream.moments[:-1])])
-    pairs = zip(ends, stream.moments, strict=True)
+    ends = np.cumsum([False, *(batch.task_ends for batch in stream.batches[:-1])])
+    pairs = zip(ends, stream.batches, strict=True)
     return [[m for _, m in group] for _, group in groupby(pairs, lambda pair: pair[0])]
 
 
@@ -62,20 +62,20 @@ def test_the_natural_order_is_the_datas_whatever_slots_its_classes_got():
 
 def test_the_training_fraction_is_of_each_class_and_leaves_none_out():
     labels = np.repeat(np.arange(3), (100, 300, 2))
-    rows = rows_of(stream_of(labels, train_fraction=0.07).moments)
+    rows = rows_of(stream_of(labels, train_fraction=0.07).batches)
     assert np.bincount(labels[rows]).tolist() == [7, 21, 1]
 
 
 def test_a_tasks_cap_holds_over_all_its_visits():
     stream = stream_of(examples_per_task=30, cycles=3)
-    assert [len(set(rows_of(stream.moments, task))) for task in (0, 1)] == [30, 30]
+    assert [len(set(rows_of(stream.batches, task))) for task in (0, 1)] == [30, 30]
 
 
 def test_task_noise_spreads_a_proportion_of_each_task_through_the_others():
     stream = stream_of(classes_per_task=1, task_noise=0.3)
-    assert sorted(rows_of(stream.moments)) == list(range(400))
+    assert sorted(rows_of(stream.batches)) == list(range(400))
     for task in range(4):
-        labels = LABELS[rows_of(stream.moments, task)]
+        labels = LABELS[rows_of(stream.batches, task)]
         assert (labels == task).sum() == 70
         assert set(labels) == {0, 1, 2, 3}
         assert all((half != task).any() for half in np.array_split(labels, 2))
@@ -83,29 +83,29 @@ def test_task_noise_spreads_a_proportion_of_each_task_through_the_others():
 
 def test_a_gradual_transition_alternates_two_tasks_until_the_earlier_runs_out():
     stream = stream_of(classes_per_task=1, transition=0.2)
-    labels = [LABELS[rows_of(stream.moments, task)].tolist() for task in range(4)]
+    labels = [LABELS[rows_of(stream.batches, task)].tolist() for task in range(4)]
     assert labels[0] == [0] * 80
     assert labels[1] == [1, 0] * 20 + [1] * 60
     assert labels[3] == [3, 2] * 20 + [3] * 80
 
 
 def test_wrong_and_missing_labels_come_at_their_rates():
-    moments = stream_of(cycles=10, label_noise=0.2, label_fraction=0.5).moments
-    labels, true = np.concatenate([m.given for m in moments]), LABELS[rows_of(moments)]
+    batches = stream_of(cycles=10, label_noise=0.2, label_fraction=0.5).batches
+    labels, true = np.concatenate([m.given for m in batches]), LABELS[rows_of(batches)]
     assert np.mean(labels >= 0) == pytest.approx(0.5, abs=0.03)
     assert np.mean((labels != true)[labels >= 0]) == pytest.approx(0.2, abs=0.03)
 
 
 def test_a_swap_exchanges_two_labels_from_its_time_on():
-    moments = stream_of(classes_per_task=4, batch_size=40, change="swap", swap="b, d").moments
-    for step, moment in enumerate(moments):
+    batches = stream_of(classes_per_task=4, batch_size=40, change="swap", swap="b, d").batches
+    for step, batch in enumerate(batches):
         meaning = np.array([0, 3, 2, 1] if step >= 7 else [0, 1, 2, 3])
-        assert moment.given.tolist() == meaning[LABELS[moment.rows]].tolist()
+        assert batch.given.tolist() == meaning[LABELS[batch.rows]].tolist()
 
 
 def test_the_light_changes_three_times_and_saturates():
-    moments = stream_of(classes_per_task=4, batch_size=50, change="light").moments
-    assert [moment.light for moment in moments] == [0, 0, 1, 1, 2, 2, 3, 3]
+    batches = stream_of(classes_per_task=4, batch_size=50, change="light").batches
+    assert [batch.light for batch in batches] == [0, 0, 1, 1, 2, 2, 3, 3]
     grey = np.full((1, 1, 1, 3), 200, np.uint8)
     assert lit(grey, 1).ravel().tolist() == pytest.approx([130, 100, 70], abs=1)
     assert lit(grey[..., :1], 3).ravel().tolist() == [255]
@@ -126,7 +126,7 @@ def test_an_impossible_stream_is_refused(settings, message):
 
 
 def test_max_batches_makes_an_endless_stream_possible():
-    assert len(stream_of(max_batches=9, epochs=1000, cycles=1000).moments) == 9
+    assert len(stream_of(max_batches=9, epochs=1000, cycles=1000).batches) == 9
 
 
 @given(
@@ -151,16 +151,16 @@ def test_max_batches_makes_an_endless_stream_possible():
 def test_what_holds_for_every_stream(sizes, seed, settings):
     labels = np.repeat(np.arange(len(sizes)), sizes)
     stream = stream_of(labels, seed, **settings)
-    streamed, tasks = rows_of(stream.moments), len(stream.tasks)
-    assert streamed.tolist() == rows_of(stream_of(labels, seed, **settings).moments).tolist()
+    streamed, tasks = rows_of(stream.batches), len(stream.tasks)
+    assert streamed.tolist() == rows_of(stream_of(labels, seed, **settings).batches).tolist()
     assert sorted(np.concatenate(stream.tasks)) == list(range(len(sizes)))
-    assert all(1 <= len(moment.rows) <= settings["batch_size"] for moment in stream.moments)
+    assert all(1 <= len(batch.rows) <= settings["batch_size"] for batch in stream.batches)
     assert [visit[0].task for visit in visits(stream)] == list(range(tasks)) * settings["cycles"]
     for number, visit in enumerate(visits(stream)):
         assert set(np.unique(rows_of(visit), return_counts=True)[1]) == {settings["epochs"]}
         assert [m.progress for m in visit] == [n / len(visit) for n in range(len(visit))]
         held = visit[0].validation
         assert len(held) == (settings["validation_per_task"] if number < tasks else 0)
-        assert not any(len(moment.validation) for moment in visit[1:])
+        assert not any(len(batch.validation) for batch in visit[1:])
         assert np.isin(labels[held], stream.tasks[visit[0].task]).all()
         assert not np.isin(held, streamed).any()

@@ -11,7 +11,7 @@ import pytest
 from edge_cl import Learner
 from edge_cl.errors import EdgeCLError
 from edge_cl.simulate import cluster
-from edge_cl.simulate.lab import Lab
+from edge_cl.simulate.inputs import Inputs
 from edge_cl.simulate.simulation import simulate
 from edge_cl.simulate.workers import default_workers
 from tests.pictures import pictures
@@ -35,9 +35,9 @@ def sweep(experiment, deep_bundle):
 @pytest.fixture
 def started(monkeypatch):
     """The names of the runs that are played in this process."""
-    names, run = [], Lab.run
+    names, run = [], Inputs.run
     monkeypatch.setattr(
-        Lab, "run", lambda lab, job, *a: names.append(job.name) or run(lab, job, *a)
+        Inputs, "run", lambda inputs, job, *a: names.append(job.name) or run(inputs, job, *a)
     )
     return names
 

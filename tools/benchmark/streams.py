@@ -52,7 +52,7 @@ def avalanche(folder, data, threads, torch_python, settings):
     stream = make_stream(
         dataset.train.labels, dataset.names, load_experiment(None, {}).stream_settings(), 0
     )
-    train = dataset.train.take(np.concatenate([moment.rows for moment in stream.moments]))
+    train = dataset.train.take(np.concatenate([batch.rows for batch in stream.batches]))
     parts = {
         "": (train.images, train.labels),
         "test_": (dataset.test.images, dataset.test.labels),

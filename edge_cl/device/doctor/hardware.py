@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from edge_cl.boards import Board, check_fits, estimate_memory_mb
+from edge_cl.board_memory import check_fits, estimate_memory_mb
+from edge_cl.boards import Board
 from edge_cl.device.doctor.child import run_python
 from edge_cl.device.doctor.finding import Finding
 from edge_cl.device.kit.payload import Payload

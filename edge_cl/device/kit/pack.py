@@ -9,13 +9,15 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from edge_cl.boards import Board, check_fits
+from edge_cl.board_memory import check_fits
+from edge_cl.boards import Board
 from edge_cl.device.kit.payload import Payload
 from edge_cl.device.kit.systems import System
 from edge_cl.device.kit.wheels import gather_wheels
 from edge_cl.device.service.config import load_config
 from edge_cl.device.service.sources import is_path
 from edge_cl.errors import EdgeCLError
+from edge_cl.files import on_a_full_disk
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import checksum
 from edge_cl.state import schema
@@ -88,7 +90,10 @@ def pack(payload: Payload, board: Board, system: System, config: Path | None, ou
     open_model(payload.bundle, board.backend)  # only checks that the backend can run it
     check_fits(board, payload.bundle.manifest, payload.settings)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".kit-", dir=out.parent.resolve()) as work:
+    with (
+        on_a_full_disk(out),
+        tempfile.TemporaryDirectory(prefix=".kit-", dir=out.parent.resolve()) as work,
+    ):
         kit, draft = Path(work, "kit"), Path(work, "draft")
         (kit / "wheels").mkdir(parents=True)
         payload.copy_to(kit / payload.kind)

@@ -23,8 +23,8 @@ class Payload:
     @classmethod
     def open(cls, folder: Path) -> "Payload":
         if is_state(folder):
-            with closing(Store(folder)) as store:
-                return cls("state", folder, store.bundle(), store.database.get("settings"))
+            with closing(Store.open(folder)) as store:
+                return cls("state", folder, store.bundle(), store.meta.get("settings"))
         if not (folder / MANIFEST_FILE).is_file():
             found = "no such folder" if not folder.exists() else "neither"
             raise EdgeCLError(f"{folder}: expected a bundle or a STATE, found {found}.")
@@ -34,9 +34,9 @@ class Payload:
         for name in self.bundle.manifest.checksums:
             self.bundle.checked(name)
         if self.kind == "state":
-            with closing(Store(self.folder)) as store:
+            with closing(Store.open(self.folder)) as store:
                 if (verdict := store.database.value("PRAGMA quick_check")) != "ok":
-                    raise StorageError(f"{self.folder / DATABASE_FILE} is damaged: {verdict}")
+                    raise store.database.damaged(verdict)
 
     def copy_to(self, folder: Path) -> None:
         """A STATE is copied as it was at one moment, even while a service writes to it."""

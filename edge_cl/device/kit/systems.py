@@ -51,6 +51,7 @@ SYSTEMS = {
             bits=32,
             from_apt={
                 "numpy": ("numpy", "python3-numpy"),
+                "scipy": ("scipy", "python3-scipy"),
                 "pillow": ("PIL", "python3-pil"),
                 "pyyaml": ("yaml", "python3-yaml"),
             },

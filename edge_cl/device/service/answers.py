@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from edge_cl.device.service.frames import Frame
 from edge_cl.device.service.review import doubt
-from edge_cl.learner.knowledge import Prediction
+from edge_cl.learner.prediction import Prediction
 
 
 class Classified(BaseModel):
@@ -36,6 +36,9 @@ class Taught(BaseModel):
     id: int | None = Field(description="The example's id. Null if the picture was known already.")
     label: str
     result: Literal["added", "repeated", "relabelled"]
+    action: int | None = Field(
+        default=None, description="What `POST /api/undo` takes to undo a teaching."
+    )
 
 
 class ExampleRow(BaseModel):
@@ -43,6 +46,7 @@ class ExampleRow(BaseModel):
     label: str
     from_bundle: bool
     has_image: bool = Field(description="False once the quota has taken its image.")
+    retired: bool = Field(description="True if it predates a change of its class's meaning.")
 
 
 class ClassRow(BaseModel):

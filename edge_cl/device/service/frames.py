@@ -14,7 +14,7 @@ from PIL import Image
 from edge_cl.data.images import KEPT_SIDE, describe, load_image
 from edge_cl.device.service.config import Crop
 from edge_cl.errors import ImageError
-from edge_cl.learner.knowledge import Prediction
+from edge_cl.learner.prediction import Prediction
 
 MAX_PIXELS = 32_000_000
 SHOWN_SIDE = 640

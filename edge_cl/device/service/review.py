@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from edge_cl.device.service.frames import Frame
-from edge_cl.learner.knowledge import Prediction
+from edge_cl.learner.prediction import Prediction
 from edge_cl.records import Array
 
 CAPACITY = 12
@@ -43,9 +43,9 @@ class _Look:
         features = frame.prediction.features
         return cls(np.asarray(sketch, np.int16), features / (np.linalg.norm(features) or 1.0))
 
-    def is_like(self, other: "_Look", reach: float) -> bool:
+    def is_like(self, other: "_Look", threshold: float) -> bool:
         return bool(
-            1 - self.direction @ other.direction < reach
+            1 - self.direction @ other.direction < threshold
             or np.abs(self.sketch - other.sketch).mean() < _SAME_PIXELS
         )
 
@@ -75,14 +75,14 @@ class ReviewQueue:
         entries = list(self._entries.values())
         return len(entries) < CAPACITY or self._clock() - entries[0].since >= KEPT_S
 
-    def offer(self, frame: Frame, reach: float) -> None:
-        """Frames whose features are within `reach` of each other are near-duplicates."""
+    def offer(self, frame: Frame, threshold: float) -> None:
+        """Frames whose features are within `threshold` of each other are near-duplicates."""
         with self._lock:
             if not doubt(frame.prediction) or not self.has_room():
                 return
             look = _Look.of(frame)
             known = [entry.look for entry in self._entries.values()] + list(self._settled)
-            if any(look.is_like(other, reach) for other in known):
+            if any(look.is_like(other, threshold) for other in known):
                 return
             if len(self._entries) >= CAPACITY:
                 del self._entries[next(iter(self._entries))]

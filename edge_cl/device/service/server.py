@@ -4,18 +4,19 @@ import asyncio
 import errno
 import gc
 import ipaddress
+import logging
 import signal
 import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import cast
 
 import uvicorn
 
-from edge_cl.boards import Board, check_fits
+from edge_cl.board_memory import check_fits
+from edge_cl.boards import Board
 from edge_cl.device.service import memory
 from edge_cl.device.service.access import checked_token
 from edge_cl.device.service.api import create_app
@@ -26,11 +27,15 @@ from edge_cl.device.service.sources import check_installed, parse_source
 from edge_cl.device.service.systemd import Notifier
 from edge_cl.errors import EdgeCLError
 from edge_cl.learner.live import LiveLearner
+from edge_cl.learner.opening import Options
 from edge_cl.model.bundle import Bundle
+from edge_cl.state.database import HINT_FILE
+from edge_cl.state.repair import repair
 from edge_cl.state.store import Store, is_state
 
+log = logging.getLogger(__name__)
+
 MAX_CONNECTIONS = 128
-HINT_FILE = "writer.hint"
 _TICK_S = 1.0
 _SWITCH_INTERVAL_S = 0.0005
 
@@ -101,13 +106,16 @@ class Server(uvicorn.Server):
 def _check_fits(board: Board, state: Path, model: Path | None) -> None:
     """Before anything is loaded or created."""
     if is_state(state):
-        store = Store(state)
-        try:
-            check_fits(board, store.bundle().manifest, store.database.get("settings"))
-        finally:
-            store.close()
+        with closing(Store.open(state)) as store:
+            check_fits(board, store.bundle().manifest, store.meta.get("settings"))
     elif model:
         check_fits(board, Bundle.open(model.expanduser()).manifest, {})
+
+
+def _repair(state: Path) -> None:
+    """Nobody is there to run `repair`. An image's own damage can wait until it is read."""
+    if is_state(state) and (repaired := repair(state, images=False)).kept:
+        log.warning("%s was damaged. %s", state, repaired)
 
 
 def _governor(board: Board | None) -> Governor:
@@ -155,6 +163,7 @@ def serve(
     source = parse_source(config.source or (board.camera if board else None), config.fps)
     if config.source:  # a profile's camera may well be absent, which shows in the health
         check_installed(source)
+    _repair(state)
     if board:
         _check_fits(board, state, model)
     elif not model and not state.exists():
@@ -162,24 +171,22 @@ def serve(
     memory.tune()
     with ExitStack() as stack:
         listener = stack.enter_context(listen(config.host, config.port))
-        opened = LiveLearner.open(
-            state,
-            model,
-            backend=board.backend if board else "litert",
-            threads=threads or (board.threads if board else None),
+        backend = board.backend if board else "litert"
+        options = Options(
+            model, backend=backend, threads=threads or (board.threads if board else None)
         )
-        learner, governor = cast(LiveLearner, stack.enter_context(opened)), _governor(board)
+        live, governor = stack.enter_context(closing(LiveLearner(state, options))), _governor(board)
         stack.enter_context(_hint(state, url_of(listener)))
-        service = Service(learner, config, source, governor)
+        service = Service(live, config, source, governor)
         stack.callback(service.close)
         server = Server(service, token, notifier)
         # uvicorn raises a signal again once it has stopped, which would skip the last snapshot.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        for load in (learner.load_predictor, learner.load_embedder):
+        for load in (live.load_predictor, live.load_embedder):
             load()
             memory.drop_model_pages()
-        learner.start(governor.pause_reason)
+        live.background.start(governor.pause_reason)
         service.start()
         _favour_prediction()
         announce(url_of(listener))

@@ -20,8 +20,8 @@ from edge_cl.device.service.mqtt import Publisher
 from edge_cl.device.service.review import ReviewQueue, doubt
 from edge_cl.device.service.sensors import Governor
 from edge_cl.device.service.sources import Source
-from edge_cl.learner.knowledge import Prediction
 from edge_cl.learner.live import LiveLearner
+from edge_cl.learner.prediction import Prediction
 
 LOW_DISK_MB = 16
 STUCK_S = 300.0
@@ -32,13 +32,14 @@ _GOOD_ACCURACY, _MIN_SCORED = 0.8, 5
 
 class Service:
     def __init__(
-        self, learner: LiveLearner, config: ServiceConfig, source: Source | None, governor: Governor
+        self, live: LiveLearner, config: ServiceConfig, source: Source | None, governor: Governor
     ) -> None:
-        self.learner, self.config, self.governor = learner, config, governor
+        self.live, self.learner, self.store = live, live.learner, live.store
+        self.config, self.governor = config, governor
         self.review = ReviewQueue()
         self.mqtt = Publisher(config.mqtt) if config.mqtt else None
         self.camera = source and Camera(
-            source, config.crop, self._frame, lambda: learner.version, self._seen
+            source, config.crop, self._frame, lambda: live.version, self._seen
         )
         self.metrics = Metrics(self.status)
         # A page that stayed open over a restart must not label another frame under an old id.
@@ -58,10 +59,10 @@ class Service:
             self.mqtt.close()
 
     def predict(self, image: Image.Image) -> Prediction:
-        version, prediction = self.learner.version, self._predict(image)
+        version, prediction = self.live.version, self._predict(image)
         if doubt(prediction) and self.review.has_room():
             frame = Frame(self._next_id(), shown(image), prediction, version)
-            self.review.offer(frame, self.learner.reach)
+            self.review.offer(frame, self.live.threshold)
         return prediction
 
     def _predict(self, image: Image.Image) -> Prediction:
@@ -72,12 +73,12 @@ class Service:
         return f"{self._run_id}-{next(self._numbers)}"
 
     def _frame(self, image: Image.Image) -> Frame:
-        version, prediction = self.learner.version, self._predict(image)
+        version, prediction = self.live.version, self._predict(image)
         return Frame(self._next_id(), shown(image), prediction, version)
 
     def _seen(self, frame: Frame | None) -> None:
         if frame:
-            self.review.offer(frame, self.learner.reach)
+            self.review.offer(frame, self.live.threshold)
         if self.mqtt and self.camera and frame:
             answer = frame.prediction
             self.mqtt.see(answer.label, answer.confidence, self.camera.source.continuous)
@@ -88,17 +89,17 @@ class Service:
         """The queue as the present weights see it. It is scored again only when somebody asks."""
         with self._refreshing:
             for frame in self.review.frames():
-                if frame.version != (version := self.learner.version):
+                if frame.version != (version := self.live.version):
                     prediction = self.learner.predict(frame.image)
                     self.review.update(Frame(frame.id, frame.image, prediction, version))
         return self.review.frames()
 
     def classes(self) -> list[dict[str, Any]]:
-        store, found = self.learner.store, []
+        store, found = self.store, []
         with store.database.transaction(write=False):
             counts = Counter(store.examples.counts())
             for stored in store.classes.all():
-                right = self.learner.recently_right(stored.slot)
+                right = self.live.recently_right(stored.slot)
                 accuracy = sum(right) / len(right) if len(right) >= _MIN_SCORED else None
                 few = counts[stored.name] < ENOUGH_EXAMPLES and stored.name_in_bundle is None
                 found.append(
@@ -114,37 +115,39 @@ class Service:
 
     def health(self) -> dict[str, Any]:
         """It takes no lock and reads no table, so it answers whatever else is stuck."""
-        learner = self.learner
-        stuck = time.monotonic() - learner.heartbeat > STUCK_S
+        background = self.live.background
+        stuck = time.monotonic() - background.heartbeat > STUCK_S
         checks = {
             "camera": self.camera and self.camera.problem,
             "mqtt": self.mqtt and self.mqtt.problem,
-            "storage": self._low_disk() or learner.storage_problem,
-            "learning": "Training is stuck." if stuck else learner.learning_problem,
+            "storage": self._low_disk() or background.storage_problem,
+            "learning": "Training is stuck." if stuck else background.learning_problem,
         }
         problems = {part: problem for part, problem in checks.items() if problem}
         return {"status": "degraded" if problems else "ok", "problems": problems}
 
     def _low_disk(self) -> str | None:
         with suppress(OSError):
-            free_mb = shutil.disk_usage(self.learner.store.folder).free / 1e6
+            free_mb = shutil.disk_usage(self.store.folder).free / 1e6
             if free_mb < LOW_DISK_MB:
                 return f"The disk is full, or nearly: less than {LOW_DISK_MB} MB is free."
         return None
 
     def advancing(self) -> bool:
         """False if only a restart can help. A fault that is being retried is no such case."""
-        beats = [self.learner.heartbeat, *([self.camera.heartbeat] if self.camera else [])]
-        return time.monotonic() - min(beats) < STUCK_S
+        background = self.live.background
+        beats = [background.heartbeat, *([self.camera.heartbeat] if self.camera else [])]
+        return not background.damaged and time.monotonic() - min(beats) < STUCK_S
 
     def status(self) -> dict[str, Any]:
-        learner, camera = self.learner, self.camera
-        paused = learner.pause_reason()
-        return learner.status() | {
-            "events": learner.events(20),
+        live, camera = self.live, self.camera
+        paused = live.background.pause_reason()
+        return self.learner.status() | {
+            "events": live.events(20),
             "health": self.health(),
-            "waiting_examples": learner.waiting(),
-            "training": learner.training and not paused,
+            "waiting_examples": live.waiting(),
+            "postponed_examples": live.postponed(),
+            "training": live.background.busy and not paused,
             "paused": paused,
             "to_review": len(self.review),
             "sensors": asdict(self.governor.reading()),

@@ -10,8 +10,7 @@ from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from edge_cl.errors import EdgeCLError
-from edge_cl.learner.live import TryLaterError
+from edge_cl.errors import EdgeCLError, TryLaterError
 
 MAX_BYTES = 20_000_000
 MAX_HELD_BYTES = 80_000_000

@@ -1,13 +1,17 @@
 """Dark experience replay, DER++ (Buzzega et al., 2020): replay of labels and of past logits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from edge_cl.learning.batches import Removal
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.open_head import OpenHead
 from edge_cl.learning.methods.replay import Replay
-from edge_cl.learning.parts import Alarm, Removal, Training, Workspace
-from edge_cl.learning.settings import DerSettings, Settings
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
+from edge_cl.learning.settings import Settings
+from edge_cl.learning.settings.methods import DerSettings
 from edge_cl.records import DISTILLATION, Array
 
 
@@ -19,7 +23,7 @@ class DerState:
 
 
 @dataclass
-class DerPlusPlus:
+class DerPlusPlus(Trainer):
     """loss = CE(new) + alpha * mean((logits - past logits)^2) on one draw + beta * CE(another)."""
 
     replay: Replay
@@ -27,10 +31,16 @@ class DerPlusPlus:
     head: OpenHead = field(default_factory=OpenHead)
     state: DerState = field(default_factory=DerState)
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        s, slots = self.settings, workspace.model.spec.max_classes
-        self._record(workspace)
-        for fresh, replayed in self.replay.batches(workspace):
+    def stateful(self) -> dict[str, Stateful]:
+        return {"trainer": self, "replay": self.replay, "head": self.head}
+
+    def add_classes(self, slots: Sequence[int], context: Context) -> None:
+        self.head.add_classes(slots, context)
+
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        s, slots = self.settings, context.model.spec.max_classes
+        self._record(context)
+        for fresh, replayed in self.replay.batches(context):
             counts = len(fresh), len(replayed) - len(replayed) // 2, len(replayed) // 2
             weights = np.repeat([1.0, s.beta, 0.0], counts)
             pull = np.repeat([0.0, 0.0, s.alpha / slots / weights.sum()], counts)
@@ -41,22 +51,23 @@ class DerPlusPlus:
                 fresh,
                 replayed,
                 np.zeros(1),
-                workspace,
+                context,
                 weights=weights,
                 ability=DISTILLATION,
                 extras={"stored": stored, "pull": pull[:, None]},
             )
-            yield workspace.model.train(step)
+            yield context.model.train(step)
 
-    def _record(self, workspace: Workspace) -> None:
-        remembered, logits = workspace.remembered(), self.state.logits
+    def _record(self, context: Context) -> None:
+        remembered, logits = context.remembered(), self.state.logits
         if new := [example for example in remembered if example.id not in logits]:
-            logits.update(zip((e.id for e in new), workspace.infer(new).logits, strict=True))
+            logits.update(zip((e.id for e in new), context.infer(new).logits, strict=True))
             self.state.logits = {example.id: logits[example.id] for example in remembered}
 
     def forget(self, removal: Removal) -> None:
         """Past logits would teach a class that has left to whichever takes its slot."""
-        if removal.scored is None:
+        self.head.forget(removal)
+        if removal.classes:
             self.state.logits = {}
 
 

@@ -2,19 +2,23 @@
 
 from dataclasses import dataclass
 
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.replay import Replay
-from edge_cl.learning.parts import Alarm, Training, Workspace
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
 from edge_cl.learning.settings import Settings
 
 
 @dataclass(frozen=True)
-class Er:
+class Er(Trainer):
     replay: Replay
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        for fresh, replayed in self.replay.batches(workspace):
-            step = self.replay.step(fresh, replayed, workspace.mask(), workspace)
-            yield workspace.model.train(step)
+    def stateful(self) -> dict[str, Stateful]:
+        return {"replay": self.replay}
+
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        for fresh, replayed in self.replay.batches(context):
+            step = self.replay.step(fresh, replayed, context.mask(), context)
+            yield context.model.train(step)
 
 
 def er(s: Settings) -> Er:

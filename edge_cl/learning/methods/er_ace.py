@@ -1,27 +1,39 @@
 """ER with asymmetric cross-entropy (Caccia et al., 2022): new examples do not push old classes down."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from edge_cl.learning.batches import Removal
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.open_head import OpenHead
 from edge_cl.learning.methods.replay import Replay
-from edge_cl.learning.parts import Alarm, Training, Workspace
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
 from edge_cl.learning.settings import Settings
 from edge_cl.records import MASKED
 
 
 @dataclass(frozen=True)
-class ErAce:
+class ErAce(Trainer):
     replay: Replay
     head: OpenHead = field(default_factory=OpenHead)
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        for fresh, replayed in self.replay.batches(workspace):
-            absent = workspace.state.trained.keys() - {example.label for example in fresh}
-            offsets = np.zeros((len(fresh) + len(replayed), workspace.model.spec.max_classes))
+    def stateful(self) -> dict[str, Stateful]:
+        return {"replay": self.replay, "head": self.head}
+
+    def add_classes(self, slots: Sequence[int], context: Context) -> None:
+        self.head.add_classes(slots, context)
+
+    def forget(self, removal: Removal) -> None:
+        self.head.forget(removal)
+
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        for fresh, replayed in self.replay.batches(context):
+            absent = context.state.trained.keys() - {example.label for example in fresh}
+            offsets = np.zeros((len(fresh) + len(replayed), context.model.spec.max_classes))
             offsets[: len(fresh), list(absent)] = MASKED
-            yield workspace.model.train(self.replay.step(fresh, replayed, offsets, workspace))
+            yield context.model.train(self.replay.step(fresh, replayed, offsets, context))
 
 
 def er_ace(s: Settings) -> ErAce:

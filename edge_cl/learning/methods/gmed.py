@@ -4,9 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from edge_cl.learning.batches import Removal
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.replay import Replay
-from edge_cl.learning.parts import Alarm, Removal, Training, Workspace
-from edge_cl.learning.settings import GmedSettings, Settings
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
+from edge_cl.learning.settings import Settings
+from edge_cl.learning.settings.methods import GmedSettings
 from edge_cl.records import INPUT_GRADIENTS, Array, Example, Step
 
 
@@ -19,30 +22,29 @@ class GmedState:
 
 
 @dataclass
-class Gmed:
+class Gmed(Trainer):
     replay: Replay
     settings: GmedSettings
     state: GmedState = field(default_factory=GmedState)
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        for gone in self.state.edits.keys() - {example.id for example in workspace.remembered()}:
-            del self.state.latents[gone], self.state.edits[gone]
-        for fresh, replayed in self.replay.batches(workspace):
-            edited = self._edit(replayed, fresh, workspace) if replayed else []
-            yield workspace.model.train(
-                self.replay.step(fresh, edited, workspace.mask(), workspace)
-            )
+    def stateful(self) -> dict[str, Stateful]:
+        return {"trainer": self, "replay": self.replay}
 
-    def _edit(
-        self, old: list[Example], fresh: list[Example], workspace: Workspace
-    ) -> list[Example]:
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        for gone in self.state.edits.keys() - {example.id for example in context.remembered()}:
+            del self.state.latents[gone], self.state.edits[gone]
+        for fresh, replayed in self.replay.batches(context):
+            edited = self._edit(replayed, fresh, context) if replayed else []
+            yield context.model.train(self.replay.step(fresh, edited, context.mask(), context))
+
+    def _edit(self, old: list[Example], fresh: list[Example], context: Context) -> list[Example]:
         """x += stride * decay^edits * (g' - g + beta * g), with g' after a trial step on `fresh`."""
-        s, state, model = self.settings, self.state, workspace.model
+        s, state, model = self.settings, self.state, context.model
         old = [e._replace(latent=state.latents.get(e.id, e.latent)) for e in old]
-        probe = self.replay.step(old, [], workspace.mask(), workspace, ability=INPUT_GRADIENTS)
-        before, weights = _gradients(probe, workspace), model.get_state()
-        model.train(self.replay.step(fresh, [], workspace.mask(), workspace))
-        after = _gradients(probe, workspace)
+        probe = self.replay.step(old, [], context.mask(), context, ability=INPUT_GRADIENTS)
+        before, weights = _gradients(probe, context), model.get_state()
+        model.train(self.replay.step(fresh, [], context.mask(), context))
+        after = _gradients(probe, context)
         model.set_state(weights)
         # The stride is meant for pixels from 0 to 1, and ours run to 255.
         stride = s.stride * (255**2 if model.spec.pixel_shape else 1)
@@ -57,8 +59,8 @@ class Gmed:
         self.state = GmedState()
 
 
-def _gradients(probe: Step, workspace: Workspace) -> Array:
-    workspace.model.train(step := replace(probe, outputs={}))
+def _gradients(probe: Step, context: Context) -> Array:
+    context.model.train(step := replace(probe, outputs={}))
     return np.nan_to_num(step.outputs["gradients"], posinf=0, neginf=0)
 
 

@@ -4,9 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from edge_cl.learning.batches import labels_of
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.replay import Replay
-from edge_cl.learning.parts import Alarm, Training, Workspace, labels_of
-from edge_cl.learning.settings import MocaSettings, Settings
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
+from edge_cl.learning.settings import Settings
+from edge_cl.learning.settings.methods import MocaSettings
 from edge_cl.records import COSINE, Array, Example, Step
 
 _ADVERSARIAL_GAIN = 10
@@ -20,42 +23,45 @@ class MocaState:
 
 
 @dataclass
-class Moca:
+class Moca(Trainer):
     """A class is old while it is absent from the new examples, so no task label is needed."""
 
     replay: Replay
     settings: MocaSettings
     state: MocaState = field(default_factory=MocaState)
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        for fresh, replayed in self.replay.batches(workspace):
-            step = self._step(fresh, replayed, workspace)
+    def stateful(self) -> dict[str, Stateful]:
+        return {"trainer": self, "replay": self.replay}
+
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        for fresh, replayed in self.replay.batches(context):
+            step = self._step(fresh, replayed, context)
             if len(rows := np.flatnonzero(~np.isin(labels_of(replayed), labels_of(fresh)))):
-                deltas = self._variation([replayed[row] for row in rows], fresh, workspace)
+                deltas = self._variation([replayed[row] for row in rows], fresh, context)
                 lengths = np.linalg.norm(deltas, axis=1, keepdims=True).clip(1e-12)
                 noise = step.extras["perturbation"]
                 noise[len(fresh) + rows] = self.settings.strength * deltas / lengths
-            loss = workspace.model.train(step)
+            loss = context.model.train(step)
             change = step.learning_rate * float(step.outputs["scale_gradient"][0])
             self.state.scale = max(1.0, self.state.scale - change)
             yield loss
 
-    def _step(self, fresh: list[Example], replayed: list[Example], workspace: Workspace) -> Step:
-        shape = len(fresh) + len(replayed), workspace.model.spec.feature_size
+    def _step(self, fresh: list[Example], replayed: list[Example], context: Context) -> Step:
+        shape = len(fresh) + len(replayed), context.model.spec.feature_size
         extras = {"scale": np.array([self.state.scale]), "perturbation": np.zeros(shape)}
         return self.replay.step(
-            fresh, replayed, workspace.mask(), workspace, ability=COSINE, extras=extras
+            fresh, replayed, context.mask(), context, ability=COSINE, extras=extras
         )
 
-    def _variation(self, old: list[Example], fresh: list[Example], workspace: Workspace) -> Array:
+    def _variation(self, old: list[Example], fresh: list[Example], context: Context) -> Array:
         """Noise, or the features under weights that were pushed to take `old` for the new classes."""
-        model = workspace.model
+        model = context.model
         if self.settings.variation == "gaussian":
-            return workspace.rng.standard_normal((len(old), model.spec.feature_size))
-        weights, step = model.get_state(), self._step(old, [], workspace)
+            return context.rng.standard_normal((len(old), model.spec.feature_size))
+        weights, step = model.get_state(), self._step(old, [], context)
         labels, rate = np.resize(labels_of(fresh), len(old)), _ADVERSARIAL_GAIN * step.learning_rate
         model.train(replace(step, labels=labels, learning_rate=rate))
-        features = workspace.infer(old).features
+        features = context.infer(old).features
         model.set_state(weights)
         return features
 

@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from edge_cl.learning.batches import labels_of, latents_of
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods import vae
-from edge_cl.learning.parts import Alarm, Training, Workspace, labels_of, latents_of
-from edge_cl.learning.settings import OddlSettings, Settings
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
+from edge_cl.learning.settings import Settings
+from edge_cl.learning.settings.methods import OddlSettings
 from edge_cl.records import MASKED, Array, Example, Inference, Model, Step, at_rest
 
 Component = dict[str, Any]
@@ -47,17 +50,19 @@ def _ask(component: Component, latents: Array, model: Model) -> Inference:
 
 
 @dataclass
-class Oddl:
+class Oddl(Trainer):
     settings: OddlSettings
     size: int
     learning_rate: float
     state: OddlState = field(default_factory=OddlState)
 
-    @property
-    def waiting(self) -> bool:
+    def stateful(self) -> dict[str, Stateful]:
+        return {"trainer": self}
+
+    def has_backlog(self) -> bool:
         return self.state.due > 0
 
-    def answer(self, latents: Array, model: Model) -> Inference:
+    def infer(self, latents: Array, model: Model) -> Inference:
         """Each image goes to the component whose VAE explains it best."""
         components = [component for component in self.state.components if component["classes"]]
         inference = model.infer(latents)
@@ -68,59 +73,59 @@ class Oddl:
                 inference.logits[rows] = _ask(components[index], latents[rows], model).logits
         return inference
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
+    def train(self, alarm: Alarm, context: Context) -> Training:
         state = self.state
-        state.memory, state.due = state.memory + workspace.state.postponed, state.due + 1
+        state.memory, state.due = state.memory + context.state.postponed, state.due + 1
         if state.due < self.settings.every and alarm.reason != "flush":
             return
         if not state.components or "weights" in state.components[-1]:
-            self._expand(workspace)
+            self._expand(context)
         for _ in range(self.settings.passes):
-            shuffled = workspace.sample(state.memory, len(state.memory))
-            for start in range(0, len(shuffled), size := workspace.model.spec.batch_size):
-                yield self._step(shuffled[start : start + size], workspace)
+            shuffled = context.sample(state.memory, len(state.memory))
+            for start in range(0, len(shuffled), size := context.model.spec.batch_size):
+                yield self._step(shuffled[start : start + size], context)
         state.due = 0
         if len(state.memory) >= self.size:
-            self._freeze_or_select(workspace)
+            self._freeze_or_select(context)
 
-    def _expand(self, workspace: Workspace) -> None:
+    def _expand(self, context: Context) -> None:
         state = self.state
-        fresh = vae.new_vae(state.memory[0].latent.size, _HIDDEN, _CODES, workspace.rng)
+        fresh = vae.new_vae(state.memory[0].latent.size, _HIDDEN, _CODES, context.rng)
         state.components.append({"vae": fresh, "classes": []})
         state.moments, state.steps = [np.zeros((2, *m.shape), np.float32) for m in fresh], 0
-        workspace.report("task created", task=len(state.components) - 1)
+        context.report("task created", task=len(state.components) - 1)
 
-    def _step(self, examples: Sequence[Example], workspace: Workspace) -> float:
+    def _step(self, examples: Sequence[Example], context: Context) -> float:
         state, newest, latents = self.state, self.state.components[-1], latents_of(examples)
         newest["classes"] = sorted({*newest["classes"], *(e.label for e in examples)})
-        noise = vae.code_noise(newest["vae"], len(examples), workspace.rng)
+        noise = vae.code_noise(newest["vae"], len(examples), context.rng)
         found, state.steps = vae.gradients(newest["vae"], _pixels(latents), noise), state.steps + 1
         vae.adam_step(newest["vae"], found, state.moments, state.steps, self.settings.vae_rate)
-        workspace.state.replayed += len(examples)
-        offsets, seed = workspace.mask(newest["classes"]), workspace.noise_seed()
+        context.state.replayed += len(examples)
+        offsets, seed = context.mask(newest["classes"]), context.noise_seed()
         step = Step(latents, labels_of(examples), offsets, self.learning_rate, noise_seed=seed)
-        return workspace.model.train(step)
+        return context.model.train(step)
 
-    def gaps(self, workspace: Workspace) -> Array:
+    def gaps(self, context: Context) -> Array:
         """(frozen components, memory): whether each disagrees with the newest on an example, less
         how often it does on images that its own VAE makes.
 
         One that shares no class with the memory always disagrees on both, which would read as no
         discrepancy at all. It is left out.
         """
-        (*frozen, newest), model, gaps = self.state.components, workspace.model, []
+        (*frozen, newest), model, gaps = self.state.components, context.model, []
         held, classes = latents_of(self.state.memory), set(labels_of(self.state.memory).tolist())
         for component in (c for c in frozen if classes.intersection(c["classes"])):
-            made = 255 * vae.generate(component["vae"], _GENERATED, workspace.rng)
+            made = 255 * vae.generate(component["vae"], _GENERATED, context.rng)
             both = np.concatenate([held, made])
             old, new = (_ask(c, both, model).logits.argmax(1) for c in (component, newest))
             gaps.append((old != new)[: len(held)] - np.mean((old != new)[len(held) :]))
         return np.reshape(gaps, (-1, len(held)))
 
-    def _freeze_or_select(self, workspace: Workspace) -> None:
-        state, gaps = self.state, self.gaps(workspace)
+    def _freeze_or_select(self, context: Context) -> None:
+        state, gaps = self.state, self.gaps(context)
         if (np.abs(gaps.mean(1)) > self.settings.threshold).all():
-            state.components[-1]["weights"] = at_rest(workspace.model.get_state())
+            state.components[-1]["weights"] = at_rest(context.model.get_state())
             state.memory = []
         else:  # of equal scores, the newer examples stay
             kept = np.argsort(np.abs(gaps).mean(0), kind="stable")[-self.size :]

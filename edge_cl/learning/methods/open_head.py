@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edge_cl.learning.parts import Removal, Workspace
+from edge_cl.learning.batches import Removal
+from edge_cl.learning.context import Context
 
 
 @dataclass
@@ -16,22 +17,22 @@ class OpenHeadState:
 
 @dataclass
 class OpenHead:
-    """An unused slot learns to stay quiet on the present classes, and keeps that when it is taken.
+    """Initialises the head for them.
 
+    An unused slot learns to stay quiet on the present classes, and keeps that when it is taken.
     So slots are drawn afresh (Glorot) only at the start, and after a class has left them.
     """
 
     state: OpenHeadState = field(default_factory=OpenHeadState)
 
-    def open(self, slots: Sequence[int], workspace: Workspace) -> None:
-        spec, state = workspace.model.spec, self.state
+    def add_classes(self, slots: Sequence[int], context: Context) -> None:
+        spec, state = context.model.spec, self.state
         stale = set(state.vacated if state.started else range(spec.max_classes))
-        if stale := stale - workspace.state.trained.keys():
+        if stale := stale - (context.state.trained.keys() - set(slots)):
             limit = np.sqrt(6 / (spec.feature_size + spec.max_classes))
-            kernel = workspace.rng.uniform(-limit, limit, (spec.feature_size, len(stale)))
-            workspace.set_head(sorted(stale), kernel, 0.0)
+            kernel = context.rng.uniform(-limit, limit, (spec.feature_size, len(stale)))
+            context.set_head(sorted(stale), kernel, 0.0)
         state.started, state.vacated = True, []
 
     def forget(self, removal: Removal) -> None:
-        if removal.scored is None:
-            self.state.vacated.append(removal.label)
+        self.state.vacated += removal.classes

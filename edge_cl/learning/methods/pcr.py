@@ -4,15 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_cl.learning.batches import labels_of
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.augmentation import augmented
 from edge_cl.learning.methods.replay import Replay
-from edge_cl.learning.parts import Alarm, Training, Workspace, labels_of
-from edge_cl.learning.settings import PcrSettings, Settings
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
+from edge_cl.learning.settings import Settings
+from edge_cl.learning.settings.methods import PcrSettings
 from edge_cl.records import COSINE, MASKED
 
 
 @dataclass(frozen=True)
-class Pcr:
+class Pcr(Trainer):
     """Each example is contrasted with the proxies (head columns) of all examples in its step.
 
     A class's proxy so counts once for each of its examples, which is a logit offset of log(count).
@@ -21,14 +24,17 @@ class Pcr:
     replay: Replay
     settings: PcrSettings
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        spec = workspace.model.spec
+    def stateful(self) -> dict[str, Stateful]:
+        return {"replay": self.replay}
+
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        spec = context.model.spec
         shape = spec.pixel_shape if self.settings.augment else None
-        for fresh, replayed in self.replay.batches(workspace, copies=2 if shape else 1):
+        for fresh, replayed in self.replay.batches(context, copies=2 if shape else 1):
             joined = fresh + replayed
             if shape:
                 joined += [
-                    e._replace(latent=augmented(e.latent.reshape(shape), workspace.rng).ravel())
+                    e._replace(latent=augmented(e.latent.reshape(shape), context.rng).ravel())
                     for e in joined
                 ]
             counts = np.bincount(labels_of(joined), minlength=spec.max_classes)
@@ -37,8 +43,8 @@ class Pcr:
                 "scale": np.array([1 / self.settings.temperature]),
                 "perturbation": np.zeros((len(joined), spec.feature_size)),
             }
-            step = self.replay.step(joined, [], offsets, workspace, ability=COSINE, extras=extras)
-            yield workspace.model.train(step)
+            step = self.replay.step(joined, [], offsets, context, ability=COSINE, extras=extras)
+            yield context.model.train(step)
 
 
 def pcr(s: Settings) -> Pcr:

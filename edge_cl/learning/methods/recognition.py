@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edge_cl.learning.batches import Removal, Scored, cross_entropies, labels_of
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.tasks import Tasks
-from edge_cl.learning.parts import Removal, Scored, Workspace, cross_entropies, labels_of
-from edge_cl.learning.settings import TfTsrSettings
+from edge_cl.learning.parts import Stateful
+from edge_cl.learning.settings.methods import TfTsrSettings
 from edge_cl.records import Array, Example
 
 _JOINING_CHANCE = 0.1
@@ -26,8 +28,8 @@ def bound(own: Array, other: Array, sensitivity: float) -> float:
     return math.sqrt(2 * variance * d / harmonic) + 2 * d / (3 * harmonic)
 
 
-def _losses(examples: Sequence[Example], workspace: Workspace) -> Array:
-    logits = workspace.infer(examples).logits.astype(np.float64)
+def _losses(examples: Sequence[Example], context: Context) -> Array:
+    logits = context.infer(examples).logits.astype(np.float64)
     return cross_entropies(logits, labels_of(examples))
 
 
@@ -49,11 +51,10 @@ class Recognition:
     tasks: Tasks = field(default_factory=Tasks)
     state: RecognitionState = field(default_factory=RecognitionState)
 
-    @property
-    def waiting(self) -> bool:
-        return bool(self.state.buffer or self.state.ready)
+    def stateful(self) -> dict[str, Stateful]:
+        return {"recognition": self, "tasks": self.tasks}
 
-    def absorb(self, scored: Scored) -> None:
+    def observe(self, scored: Scored) -> None:
         draws = np.random.default_rng(abs(scored.examples[0].id)).random(len(scored.examples))
         for example, draw in zip(scored.examples, draws, strict=True):
             task = self.state.task_of.get(example.label)
@@ -65,27 +66,27 @@ class Recognition:
         validation = self.tasks.state.validation
         validation[task] = (validation.get(task, []) + examples)[-self.settings.validation_size :]
 
-    def recognise(self, workspace: Workspace, flush: bool) -> None:
+    def recognise(self, context: Context, flush: bool) -> None:
         """While the buffer is full, give its commonest class a task."""
         state = self.state
         while len(state.buffer) >= (1 if flush else self.settings.buffer_size):
             ((label, _),) = Counter(example.label for example in state.buffer).most_common(1)
             own = [example for example in state.buffer if example.label == label]
-            task = self._similar_task(own, workspace) if self.merges else None
+            task = self._similar_task(own, context) if self.merges else None
             if task is None:
                 task = len(self.tasks.state.validation)
-                workspace.report("task created", task=task, slot=label)
+                context.report("task created", task=task, slot=label)
             state.task_of[label] = task
             state.buffer = [example for example in state.buffer if example.label != label]
             state.ready += own
             self._validate_on(task, own)
 
-    def _similar_task(self, examples: list[Example], workspace: Workspace) -> int | None:
+    def _similar_task(self, examples: list[Example], context: Context) -> int | None:
         validation = self.tasks.state.validation
-        theirs = {task: _losses(validation[task], workspace) for task in self.tasks.others(None)}
+        theirs = {task: _losses(validation[task], context) for task in self.tasks.others(None)}
         if not theirs:
             return None
-        own = _losses(examples, workspace)
+        own = _losses(examples, context)
         differences = {task: abs(own.mean() - losses.mean()) for task, losses in theirs.items()}
         nearest = min(differences, key=differences.__getitem__)
         similar = differences[nearest] < bound(own, theirs[nearest], self.settings.sensitivity)
@@ -94,5 +95,6 @@ class Recognition:
     def forget(self, removal: Removal) -> None:
         state = self.state
         state.buffer, state.ready = removal.keep(state.buffer), removal.keep(state.ready)
-        if removal.scored is None:
-            state.task_of.pop(removal.label, None)
+        self.tasks.forget(removal)
+        for slot in removal.classes:
+            state.task_of.pop(slot, None)

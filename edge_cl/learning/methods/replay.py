@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from edge_cl.errors import EdgeCLError
-from edge_cl.learning.parts import Workspace, labels_of, latents_of
-from edge_cl.learning.settings import ReplaySettings
+from edge_cl.learning.batches import labels_of, latents_of
+from edge_cl.learning.context import Context
+from edge_cl.learning.settings.methods import ReplaySettings
 from edge_cl.records import Array, Example, Step
 
 
@@ -34,10 +35,10 @@ class Replay:
         return cls(budget if s.budget is None else s.budget, s.learning_rate or learning_rate)
 
     def batches(
-        self, workspace: Workspace, copies: int = 1
+        self, context: Context, copies: int = 1
     ) -> Iterator[tuple[list[Example], list[Example]]]:
         """New examples and a uniform draw of older ones, such that `copies` of both fill a step."""
-        postponed, size = workspace.state.postponed, workspace.model.spec.batch_size
+        postponed, size = context.state.postponed, context.model.spec.batch_size
         room = size // copies
         if not (most := int(room / (1 + self.budget))):
             raise EdgeCLError(
@@ -46,12 +47,12 @@ class Replay:
                 "Lower it, or build with a larger --batch-size."
             )
         arriving = {example.id for example in postponed}
-        older = [example for example in workspace.remembered() if example.id not in arriving]
+        older = [example for example in context.remembered() if example.id not in arriving]
         steps = math.ceil(len(postponed) / most)
         for fresh in (postponed[i::steps] for i in range(steps)):
             count, self.state.credit = divmod(self.state.credit + self.budget * len(fresh), 1)
-            replayed = workspace.sample(older, min(int(count), room - len(fresh)))
-            workspace.state.replayed += len(replayed)
+            replayed = context.sample(older, min(int(count), room - len(fresh)))
+            context.state.replayed += len(replayed)
             yield fresh, replayed
 
     def step(
@@ -59,7 +60,7 @@ class Replay:
         fresh: Sequence[Example],
         replayed: Sequence[Example],
         offsets: Array,
-        workspace: Workspace,
+        context: Context,
         **more: Any,
     ) -> Step:
         """On the new examples' mean loss, with each replayed example counting as much as a new one.
@@ -73,6 +74,6 @@ class Replay:
             labels_of(examples),
             offsets,
             self.learning_rate * share,
-            noise_seed=workspace.noise_seed(),
+            noise_seed=context.noise_seed(),
             **more,
         )

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
-from edge_cl.learning.parts import Removal, Scored, Workspace
+from edge_cl.learning.batches import Removal, Scored
+from edge_cl.learning.context import Context
+from edge_cl.learning.parts import Stateful
 from edge_cl.records import Batch, Example
 
 log = logging.getLogger(__name__)
@@ -25,9 +27,9 @@ class Tasks:
         """The tasks that can be watched while this one is learned."""
         return [other for other, held in self.state.validation.items() if held and other != task]
 
-    def refill(self, task: int, scored: Scored, workspace: Workspace) -> None:
+    def refill(self, task: int, scored: Scored, context: Context) -> None:
         wrong = list(compress(scored.examples, scored.wrong))
-        self.state.pools[task] = workspace.sample(wrong, len(wrong))
+        self.state.pools[task] = context.sample(wrong, len(wrong))
 
     def draw(self, task: int, count: int) -> list[Example]:
         """At most `count`, going round the task's pool."""
@@ -56,13 +58,16 @@ class GivenTasks:
     tasks: Tasks = field(default_factory=Tasks)
     state: GivenState = field(default_factory=GivenState)
 
+    def stateful(self) -> dict[str, Stateful]:
+        return {"given": self, "tasks": self.tasks}
+
     @property
     def earlier(self) -> Sequence[int]:
         return self.tasks.others(self.state.current)
 
-    def follow(self, workspace: Workspace) -> bool:
+    def follow(self, context: Context) -> bool:
         """True if the task has changed. The pools are then filled anew."""
-        state, batch, validation = self.state, workspace.batch, self.tasks.state.validation
+        state, batch, validation = self.state, context.batch, self.tasks.state.validation
         if batch.task is None:
             if not state.warned:
                 log.warning(
@@ -80,7 +85,7 @@ class GivenTasks:
             return False
         state.current = batch.task
         for task, own in state.classes.items():
-            validation[task] = [e for label in own for e in workspace.memory.classes.get(label, ())]
+            validation[task] = [e for label in own for e in context.memory.classes.get(label, ())]
         for task in self.earlier:
-            self.tasks.refill(task, workspace.score(Batch(validation[task])), workspace)
+            self.tasks.refill(task, context.score(Batch(validation[task])), context)
         return True

@@ -1,36 +1,56 @@
 """Task-Free Time-Sensitive Replay: TSR over tasks that it recognises itself."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from edge_cl.learning.batches import Removal, Scored
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.owm import Owm
 from edge_cl.learning.methods.recognition import Recognition
 from edge_cl.learning.methods.watch import Watch
-from edge_cl.learning.parts import Alarm, Training, Workspace
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
 from edge_cl.learning.settings import Settings
 
 
 @dataclass(frozen=True)
-class TfTsr:
+class TfTsr(Trainer):
     """It reads no task label, and no progress. Without a `watch`, nothing is replayed."""
 
     owm: Owm
     recognition: Recognition
     watch: Watch | None
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        yield from self.owm.start(workspace)
-        self.recognition.recognise(workspace, flush=alarm.reason in ("flush", "edit"))
+    def stateful(self) -> dict[str, Stateful]:
+        parts = self.owm.stateful() | self.recognition.stateful()
+        return parts | ({"watch": self.watch} if self.watch else {})
+
+    def add_classes(self, slots: Sequence[int], context: Context) -> None:
+        self.owm.add_classes(slots, context)
+
+    def observe(self, scored: Scored) -> None:
+        self.recognition.observe(scored)
+
+    def forget(self, removal: Removal) -> None:
+        self.owm.forget(removal)
+        self.recognition.forget(removal)
+
+    def has_backlog(self) -> bool:
+        return bool(self.recognition.state.buffer or self.recognition.state.ready)
+
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        yield from self.owm.start(context)
+        self.recognition.recognise(context, flush=alarm.reason in ("flush", "edit"))
         state, tasks, replayed = self.recognition.state, self.recognition.tasks, []
         if not state.ready:
             return
         if self.watch:
             ((current, _),) = Counter(state.task_of[e.label] for e in state.ready).most_common(1)
             watched = tasks.others(current)
-            for task, scored in self.watch.poll(watched, tasks, workspace).items():
-                tasks.refill(task, scored, workspace)
+            for task, scored in self.watch.poll(watched, tasks, context).items():
+                tasks.refill(task, scored, context)
             replayed = self.watch.replay(watched, tasks)
-        yield from self.owm.learn(state.ready, replayed, None, workspace)
+        yield from self.owm.learn(state.ready, replayed, None, context)
         state.ready = []
 
 

@@ -1,17 +1,20 @@
 """TSR's control: the same pools and as much replay, but at random steps and for random tasks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from edge_cl.learning.batches import Removal
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.owm import Owm
 from edge_cl.learning.methods.tasks import GivenTasks
-from edge_cl.learning.parts import Alarm, Training, Workspace
+from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
 from edge_cl.learning.settings import Settings
 
 _DEFAULT_BUDGET = 0.01
 
 
 @dataclass(frozen=True)
-class TsrRandom:
+class TsrRandom(Trainer):
     """`budget` is in replayed examples per stream example."""
 
     owm: Owm
@@ -19,16 +22,26 @@ class TsrRandom:
     max_replay: int
     given: GivenTasks = field(default_factory=GivenTasks)
 
-    def train(self, alarm: Alarm, workspace: Workspace) -> Training:
-        self.given.follow(workspace)
-        state, rng, tasks, replayed = workspace.state, workspace.rng, self.given.tasks, []
+    def stateful(self) -> dict[str, Stateful]:
+        return self.owm.stateful() | self.given.stateful()
+
+    def add_classes(self, slots: Sequence[int], context: Context) -> None:
+        self.owm.add_classes(slots, context)
+
+    def forget(self, removal: Removal) -> None:
+        self.owm.forget(removal)
+        self.given.tasks.forget(removal)
+
+    def train(self, alarm: Alarm, context: Context) -> Training:
+        self.given.follow(context)
+        state, rng, tasks, replayed = context.state, context.rng, self.given.tasks, []
         ready = [task for task in self.given.earlier if tasks.state.pools.get(task)]
         # The chance grows with what is owed, so the total ends near the budget whatever the pools hold.
         owed = self.budget * state.seen - state.replayed
         chance = self.budget * len(state.postponed) * (owed + self.max_replay) / self.max_replay**2
         if ready and rng.random() < chance:
             replayed = tasks.draw(ready[rng.integers(len(ready))], self.max_replay)
-        return self.owm.learn(state.postponed, replayed, workspace.batch.task_progress, workspace)
+        return self.owm.learn(state.postponed, replayed, context.batch.task_progress, context)
 
 
 def tsr_random(s: Settings) -> TsrRandom:

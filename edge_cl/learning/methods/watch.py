@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edge_cl.learning.batches import Scored, cross_entropies
+from edge_cl.learning.context import Context
 from edge_cl.learning.methods.ddm import Ddm
 from edge_cl.learning.methods.kswin import Kswin
 from edge_cl.learning.methods.tasks import Tasks
-from edge_cl.learning.parts import Scored, Workspace, cross_entropies
-from edge_cl.learning.settings import TsrSettings
+from edge_cl.learning.settings.methods import TsrSettings
 from edge_cl.records import Array, Batch, Example
 
 
@@ -31,15 +32,15 @@ class Watch:
     significance: float = 0.01
     state: WatchState = field(default_factory=WatchState)
 
-    def poll(self, watched: Sequence[int], tasks: Tasks, workspace: Workspace) -> dict[int, Scored]:
+    def poll(self, watched: Sequence[int], tasks: Tasks, context: Context) -> dict[int, Scored]:
         """Score a sample of the next few tasks, and give it to their detectors."""
         s, state, polled = self.settings, self.state, {}
         for _ in range(min(s.polled_tasks, len(watched))):
             task, state.turn = watched[state.turn % len(watched)], state.turn + 1
-            sample = workspace.sample(tasks.state.validation[task], s.validation_batch)
-            polled[task] = workspace.score(Batch(sample))
+            sample = context.sample(tasks.state.validation[task], s.validation_batch)
+            polled[task] = context.score(Batch(sample))
             state.held[task], state.drifting[task] = self._detect(
-                state.held.get(task, np.zeros(0)), polled[task], workspace.rng
+                state.held.get(task, np.zeros(0)), polled[task], context.rng
             )
         return polled
 

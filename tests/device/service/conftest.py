@@ -6,7 +6,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from edge_cl.learner.live import LiveLearner, Pacing
+from edge_cl.learner.background import Pacing
+from edge_cl.learner.live import LiveLearner
+from edge_cl.learner.opening import Options
 
 QUICK = Pacing(quiet_s=0.1, retry_s=0.1, poll_s=0.02)
 _SERVE = ("fastapi", "uvicorn", "python_multipart", "prometheus_client", "paho", "httpx")
@@ -29,9 +31,10 @@ def live(tmp_path, head_bundle, stack):
     """A function that opens and starts a live learner on `tmp_path / "state"`."""
 
     def start(pause_reason=lambda: None, pacing=QUICK, bundle=head_bundle, **options):
-        learner = LiveLearner.open(tmp_path / "state", bundle, threads=1, **options)
-        stack.enter_context(learner).start(pause_reason, pacing)
-        return learner
+        opened = LiveLearner(tmp_path / "state", Options(bundle, threads=1, **options))
+        stack.callback(opened.close)
+        opened.background.start(pause_reason, pacing)
+        return opened
 
     return start
 
@@ -47,9 +50,11 @@ def serve(serve_extra, live, stack):
     from edge_cl.device.service.service import Service
     from edge_cl.device.service.systemd import Notifier
 
-    def start(source=None, token=None, governor=None, notifier=None, **config):
+    def start(source=None, token=None, governor=None, notifier=None, learner=(), **config):
         governor = governor or Governor(Reading)
-        service = Service(live(governor.pause_reason), ServiceConfig(**config), source, governor)
+        service = Service(
+            live(governor.pause_reason, **dict(learner)), ServiceConfig(**config), source, governor
+        )
         stack.callback(service.close)
         service.start()
         listener = stack.enter_context(listen("127.0.0.1", 0))

@@ -248,8 +248,8 @@ def test_nothing_is_written_while_nobody_labels(serve, tmp_path):
         state = tmp_path / "state"
         return {path: path.stat().st_mtime_ns for path in [state, *state.rglob("*")]}
 
-    before, beat = stamps(), client.service.learner.heartbeat
-    while client.service.learner.heartbeat < beat + 0.5:
+    before, beat = stamps(), client.service.live.background.heartbeat
+    while client.service.live.background.heartbeat < beat + 0.5:
         best(client, photo("green"))
         for path in ("/api/status", "/api/review", "/api/classes", "/metrics", "/healthz"):
             client.get(path).raise_for_status()

@@ -5,7 +5,7 @@ from PIL import Image
 
 from edge_cl.device.service.frames import Frame
 from edge_cl.device.service.review import CAPACITY, KEPT_S, ReviewQueue
-from edge_cl.learner.knowledge import Prediction
+from edge_cl.learner.prediction import Prediction
 from tests.device.service.helpers import best, photo, teach
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_cl.learning.loop import Loop
+from edge_cl.learner.driver import Driver, finish
+from edge_cl.learner.history import MemoryHistory
 from edge_cl.learning.settings import Settings
 from edge_cl.learning.strategies import make_strategy
 from edge_cl.model.backends import BundleModel
@@ -66,12 +67,12 @@ class Source:
 
 def loop_of(strategy, bundle=MLP, **settings):
     model = Spy(bundle)
-    return Loop(model, make_strategy(strategy, Settings(**settings), model.spec))
+    return Driver(model, make_strategy(strategy, Settings(**settings), model.spec), MemoryHistory())
 
 
 def feed(loop, *batches):
     for batch in batches:
-        list(loop.observe(batch) or ())
+        finish(loop.observe(batch))
 
 
 def weights_of(state):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from edge_cl.errors import EdgeCLError
+from edge_cl.learning.batches import latents_of
 from edge_cl.learning.methods.augmentation import augmented
-from edge_cl.learning.parts import latents_of
 from tests.learning.methods.bench import (
     Source,
     activations,
@@ -29,7 +29,7 @@ def second_task(strategy, **settings):
     if strategy == "moca":
         loop.strategy.trainer.state.scale = 3.0  # clear of its floor
     feed(loop, source.batch(2, 3, 2, 3))
-    model = loop.workspace.model
+    model = loop.context.model
     return loop, weights_of(model.before[-1]), model.steps[-1]
 
 
@@ -46,13 +46,13 @@ def test_er_sums_the_new_and_the_replayed_mean():
     def loss(w):
         return sum(cross_entropy(logits(w, x[p]), y[p], range(4)) for p in (np.s_[:4], np.s_[4:]))
 
-    assert_moved_to(descended(loss, start, RATE), start, loop.workspace.model.get_state())
+    assert_moved_to(descended(loss, start, RATE), start, loop.context.model.get_state())
 
 
 def test_a_batch_is_not_replayed_with_itself():
     loop, source = loop_of("er"), Source()
     feed(loop, source.batch(0, 0, 0), source.batch(1, 1, 1))
-    assert [s.labels.tolist() for s in loop.workspace.model.steps] == [[0] * 3, [1] * 3 + [0] * 3]
+    assert [s.labels.tolist() for s in loop.context.model.steps] == [[0] * 3, [1] * 3 + [0] * 3]
 
 
 @pytest.mark.parametrize("strategy", ["er", "er-ace", "der++", "gmed", "pcr", "moca"])
@@ -60,9 +60,9 @@ def test_a_batch_is_not_replayed_with_itself():
 def test_the_budget_is_kept(strategy, budget):
     loop, source = loop_of(strategy, replay={"budget": budget}), Source()
     feed(loop, *source.task(0, [0, 1] * 5, 2))
-    before = loop.workspace.state.replayed
+    before = loop.context.state.replayed
     feed(loop, *source.task(1, [2, 3] * 5, 10))
-    assert loop.workspace.state.replayed - before == pytest.approx(100 * budget, abs=1)
+    assert loop.context.state.replayed - before == pytest.approx(100 * budget, abs=1)
 
 
 def test_a_budget_that_no_step_can_hold_is_refused():
@@ -78,12 +78,12 @@ def test_er_ace_hides_old_classes_from_new_examples_only():
         new = cross_entropy(logits(w, x[:4]), y[:4], among=[2, 3, 4, 5])
         return new + cross_entropy(logits(w, x[4:]), y[4:])
 
-    assert_moved_to(descended(loss, start, RATE), start, loop.workspace.model.get_state())
+    assert_moved_to(descended(loss, start, RATE), start, loop.context.model.get_state())
 
 
 def test_derpp_pulls_towards_the_logits_that_an_example_had_on_arrival():
     loop, start, step = second_task("der++", der={"alpha": 0.7, "beta": 0.4})
-    model, x, y = loop.workspace.model, step.latents, step.labels
+    model, x, y = loop.context.model, step.latents, step.labels
     arrival = {
         latent.tobytes(): logits(weights_of(state), latent[None])[0]
         for earlier, state in zip(model.steps, model.before, strict=True)
@@ -102,7 +102,7 @@ def test_derpp_pulls_towards_the_logits_that_an_example_had_on_arrival():
 
 def test_gmed_edits_towards_what_the_new_batch_would_hurt():
     loop, start, step = second_task("gmed", gmed={"stride": 0.5, "beta": 0.1})
-    model = loop.workspace.model
+    model = loop.context.model
     probe = model.steps[-4]
     old, y = probe.latents.astype(float) / 255, probe.labels
 
@@ -125,7 +125,7 @@ def test_gmed_edits_towards_what_the_new_batch_would_hurt():
 def assert_cosine_step(loss, start, loop, classes):
     """The head's columns are compared as directions."""
     start["head.kernel"] = unit(start["head.kernel"], 0)
-    expected, found = descended(loss, start, RATE), loop.workspace.model.get_state()
+    expected, found = descended(loss, start, RATE), loop.context.model.get_state()
     lengths = np.linalg.norm(found["head.kernel"][:, classes], axis=0)
     np.testing.assert_allclose(lengths, lengths[0], rtol=1e-5)
     assert not found.pop("head.bias").any()
@@ -178,8 +178,8 @@ def test_moca_moves_only_old_classes_features(variation):
 
 def test_after_a_cosine_step_the_linear_head_ranks_by_cosine():
     loop, _, _ = second_task("pcr")
-    examples, weights = Source().examples([0, 1, 2, 3] * 5), loop.workspace.model.get_state()
-    inference = loop.workspace.model.infer(latents_of(examples))
+    examples, weights = Source().examples([0, 1, 2, 3] * 5), loop.context.model.get_state()
+    inference = loop.context.model.infer(latents_of(examples))
     cosines = unit(inference.features) @ unit(weights["head.kernel"], 0)
     np.testing.assert_array_equal(inference.logits[:, :4].argsort(1), cosines[:, :4].argsort(1))
 

@@ -8,8 +8,8 @@ import pytest
 
 from edge_cl import Learner
 from edge_cl.errors import EdgeCLError
-from edge_cl.learning import checkpoint
-from edge_cl.learning.parts import labels_of
+from edge_cl.learner.driver import finish
+from edge_cl.learning.batches import Removal, labels_of
 from edge_cl.learning.strategies import STRATEGIES, Method
 from edge_cl.records import Batch, Example
 from edge_cl.state import documents
@@ -43,7 +43,7 @@ def test_it_keeps_the_first_task_where_plain_sgd_loses_it(strategy):
     )
     feed(loop, *stream(source, 60))
     test = source.examples([0, 1, 2, 3] * 25)
-    predicted, first = loop.workspace.score(Batch(test)).predicted, labels_of(test) < 2
+    predicted, first = loop.context.score(Batch(test)).predicted, labels_of(test) < 2
     right = predicted == labels_of(test)
     assert right[~first].mean() >= 0.5
     assert right[first].mean() <= 0.5 if strategy == "no-rehearsal" else right[first].mean() > 0.9
@@ -54,14 +54,13 @@ def test_it_resumes_exactly(strategy):
     whole, resumed = (loop_of(strategy, CNN, **EAGER) for _ in range(2))
     batches, arrays = stream(Source(), 8), {}
     feed(whole, *batches[:11])
-    stored = documents.encode(checkpoint.save(whole), "test", arrays)
-    checkpoint.restore(resumed, documents.decode(stored, "test", arrays.get))
-    resumed.workspace.model.set_state(whole.workspace.model.get_state())
+    stored = documents.encode(whole.checkpoint(), "test", arrays)
+    resumed.restore(whole.model.get_state(), documents.decode(stored, "test", arrays.get))
     for loop in (whole, resumed):
         feed(loop, *batches[11:])
-    assert resumed.workspace.state.replayed == whole.workspace.state.replayed
-    state = resumed.workspace.model.get_state()
-    for name, value in whole.workspace.model.get_state().items():
+    assert resumed.context.state.replayed == whole.context.state.replayed
+    state = resumed.context.model.get_state()
+    for name, value in whole.context.model.get_state().items():
         assert np.isfinite(value).all()
         np.testing.assert_array_equal(state[name], value)
 
@@ -70,10 +69,10 @@ def test_it_resumes_exactly(strategy):
 def test_a_removed_class_leaves_no_example_behind(strategy):
     loop, source = loop_of(strategy, **EAGER), Source()
     feed(loop, *stream(source, 6))
-    loop.remove(0)
-    list(loop.refit())
+    loop.forget(Removal(classes={0}))
+    finish(loop.retrain())
     feed(loop, *source.task(1, [2, 3], 3))
-    assert {example.label for example in examples_in(checkpoint.save(loop))} == {1, 2, 3}
+    assert {example.label for example in examples_in(loop.checkpoint())} == {1, 2, 3}
 
 
 @pytest.mark.parametrize("strategy", ["tf-tsr", "der++", "gmed", "pcr"])

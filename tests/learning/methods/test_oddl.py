@@ -5,8 +5,8 @@ import pytest
 
 from edge_cl import Learner
 from edge_cl.errors import EdgeCLError
+from edge_cl.learning.batches import labels_of, latents_of
 from edge_cl.learning.methods import vae
-from edge_cl.learning.parts import labels_of, latents_of
 from edge_cl.records import Batch
 from edge_cl.simulate.experiment import load_experiment
 from edge_cl.simulate.simulation import simulate
@@ -54,7 +54,7 @@ def test_it_grows_only_when_the_stream_changes_and_asks_the_right_component():
     loop, oddl, source = mixture([0, 1], [2, 3], [4, 5])
     assert oddl.state.components[-1]["classes"] == [4, 5]
     assert len(oddl.state.memory) <= 80
-    assert not loop.workspace.score(Batch(source.examples([*range(6)] * 10))).wrong.any()
+    assert not loop.context.score(Batch(source.examples([*range(6)] * 10))).wrong.any()
 
 
 def test_the_discrepancy_compares_disagreement_on_the_memory_and_on_generated_images(monkeypatch):
@@ -63,16 +63,16 @@ def test_the_discrepancy_compares_disagreement_on_the_memory_and_on_generated_im
     oddl.state.memory, made = source.examples([0, 1, 2, 2]), source.examples([1, 2, 2, 2, 2])
     monkeypatch.setattr(vae, "generate", lambda *_: latents_of(made) / 255)
     for _ in range(100):
-        oddl._step(oddl.state.memory, loop.workspace)
+        oddl._step(oddl.state.memory, loop.context)
 
     def disagree(examples):
         old = logits(weights_of(frozen["weights"]), latents_of(examples))[:, :2]
-        new = logits(weights_of(loop.workspace.model.get_state()), latents_of(examples))[:, :3]
+        new = logits(weights_of(loop.context.model.get_state()), latents_of(examples))[:, :3]
         return old.argmax(1) != new.argmax(1)
 
     assert newest["classes"] == [0, 1, 2]
     assert disagree(made).tolist() == (labels_of(made) == 2).tolist()
-    np.testing.assert_allclose(oddl.gaps(loop.workspace), [disagree(oddl.state.memory) - 0.8])
+    np.testing.assert_allclose(oddl.gaps(loop.context), [disagree(oddl.state.memory) - 0.8])
 
 
 def test_it_is_simulated_and_resumed_without_a_state_and_refused_elsewhere(tmp_path, head_bundle):

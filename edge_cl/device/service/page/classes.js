@@ -58,7 +58,7 @@ async function openClass({ label, examples }) {
     done(`Merged into “${into}”.`);
   }, { except: label, allowNew: false });
   const remove = () => confirmThen(`Delete “${label}”?`,
-    `Its ${plural(examples, "example")} will be gone for good.`, "Delete for good", async () => {
+    `Its ${plural(examples, "example")} will go with it. You can undo that for seven days.`, "Delete it", async () => {
       await change("DELETE", "api/classes", { label });
       done(`Deleted “${label}”.`);
     });

@@ -1,11 +1,12 @@
 // The chart of accuracy, drift and trainings, and rolling back.
 
+import { showActions } from "./actions.js";
 import { call, change } from "./api.js";
 import { $, button, dialog, el, percent, plural, reporting, toast, whenChanged } from "./ui.js";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [190, 40, 10, 10, 38];
 const MEMORY = 12; // labels over which the accuracy is smoothed
-const DRIFT = ["drift", "forgetting", "a class changed"];
+const DRIFT = ["drift", "forgetting", "corrections", "a class changed"];
 
 function svg(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -78,6 +79,7 @@ $("rollback").onclick = reporting(async () => {
     el("span", {}, `${id}. ${new Date(time).toLocaleString()} `, el("span.quiet", {}, reason)),
     button(".small", "Restore", restore({ to: id }))));
   const box = dialog("Roll back",
-    el("p.quiet", {}, "This restores earlier weights and keeps every label, so the next training learns from them again. To be rid of a wrong label, relabel or delete it."),
+    el("p.quiet", {}, "This restores earlier weights and keeps every label, so the next training learns from them again. To be rid of labels or edits for good, undo them."),
+    button("", "Undo actions instead…", reporting(() => (box.close(), showActions()))),
     button(".primary", "Back to the weights before these", restore({})), el("ul.snapshots", {}, ...rows));
 });

@@ -1,5 +1,6 @@
 // The live view, and teaching what it shows: the camera's frame, or the user's photos.
 
+import { undo } from "./actions.js";
 import { call, change } from "./api.js";
 import { known, tinted } from "./palette.js";
 import { $, el, percent, plural, reporting, sleep, toast, whenChanged } from "./ui.js";
@@ -75,16 +76,21 @@ async function showPhotos(files) {
   draw();
 }
 
-function celebrate(label, results) {
+function celebrate(label, results, failure = "") {
   const added = results.filter((taught) => taught.result === "added");
-  const moved = results.some((taught) => taught.result === "relabelled");
-  const undo = async () => {
-    for (const { id } of added) await change("DELETE", `api/examples/${id}`);
-    toast("Undone.");
-  };
-  if (added.length) toast(`Taught ${plural(added.length, "picture")} of “${label}”.`, { undo });
-  else if (results.length) toast(moved ? `That picture is now “${label}”.` : "That picture is known already.");
+  const moved = results.filter((taught) => taught.result === "relabelled");
+  const parts = [
+    added.length && `Taught ${plural(added.length, "picture")} of “${label}”.`,
+    moved.length && `Moved ${plural(moved.length, "picture")} to “${label}”.`,
+  ].filter(Boolean);
+  const action = results.findLast((taught) => taught.action)?.action;
+  if (action) toast([...parts, failure].join(" ").trim(), { undo: () => undo({ action }), bad: Boolean(failure) });
+  else if (failure) throw new Error(failure);
+  else if (results.length) toast("That picture is known already.");
 }
+
+/** Uploads that share this key are one action. */
+const newBatch = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
 
 function flash() {
   if (matchMedia("(prefers-reduced-motion: reduce)").matches) return;
@@ -92,34 +98,31 @@ function flash() {
 }
 
 async function teachPhotos(label) {
-  const [batch, results, failed] = [photos, [], []];
+  const [batch, key, results, failed] = [photos, newBatch(), [], []];
   for (const [index, file] of batch.entries()) {
     toast(`Teaching photo ${index + 1} of ${batch.length}…`);
-    await call("POST", "api/examples", { label }, file).then(
+    await call("POST", "api/examples", { label, batch: key }, file).then(
       (taught) => results.push(taught),
       (error) => failed.push({ file, reason: `${file.name}: ${error.message}` }),
     );
   }
   document.dispatchEvent(new Event("changed"));
   if (results.length && photos === batch) putAway();
-  celebrate(label, results);
-  if (failed.length) {
-    const reasons = failed.slice(0, 3).map((failure) => failure.reason).join(" ");
-    throw new Error(`Taught ${results.length} of ${plural(batch.length, "photo")}. ${reasons}`);
-  }
+  const reasons = failed.slice(0, 3).map((failure) => failure.reason).join(" ");
+  celebrate(label, results, failed.length ? `Left out ${failed.length} of ${plural(batch.length, "photo")}. ${reasons}` : "");
 }
 
 /** The picture on the screen is what is sent, however far the camera has moved on. */
 async function teach(label, again = () => false) {
   if (photos.length) return teachPhotos(label);
   if (!shown) throw new Error("There is no picture to teach yet.");
-  const results = [];
+  const [batch, results] = [newBatch(), []];
   let last;
   do {
     if (shown && shown.id !== last) {
       last = shown.id;
       flash();
-      results.push(await change("POST", "api/examples", { label }, bytesOf(shown.image)));
+      results.push(await change("POST", "api/examples", { label, batch }, bytesOf(shown.image)));
       celebrate(label, results);
     }
     if (again()) await sleep(BURST_EVERY_MS);

@@ -1,5 +1,6 @@
 // The review queue: frames that the model was unsure of.
 
+import { undo } from "./actions.js";
 import { change } from "./api.js";
 import { chooseClass, known, tinted } from "./palette.js";
 import { $, button, el, percent, reporting, toast, whenChanged } from "./ui.js";
@@ -8,8 +9,7 @@ function card(frame) {
   const [best] = Object.entries(frame.scores).sort((a, b) => b[1] - a[1])[0] ?? [];
   const teach = async (label) => {
     const taught = await change("POST", `api/review/${frame.id}`, { label });
-    const undo = taught.result === "added" ? () => change("DELETE", `api/examples/${taught.id}`) : undefined;
-    toast(`Taught as “${taught.label}”.`, { undo });
+    toast(`Taught as “${taught.label}”.`, { undo: taught.action && (() => undo({ action: taught.action })) });
   };
   const choose = () => chooseClass("What is this?", el("img.large", { src: frame.image, alt: "" }), teach);
   const dismiss = button(".dismiss", "×", reporting(() => change("DELETE", `api/review/${frame.id}`)));

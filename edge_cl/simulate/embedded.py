@@ -15,8 +15,11 @@ from edge_cl.simulate.streams import Stream, lit, make_stream
 _CHUNK = 256
 
 
-class World:
-    """The data's labels are class slots here: the bundle's own classes come first."""
+class EmbeddedData:
+    """A data set, with the latents of its images.
+
+    Its labels are class slots here: the bundle's own classes come first.
+    """
 
     def __init__(self, model: BundleModel, data: Dataset) -> None:
         manifest = model.bundle.manifest
@@ -36,7 +39,7 @@ class World:
                 f"{manifest.max_classes}. Build it with a larger --max-classes."
             )
         self._cache: dict[tuple[int, int], dict[int, Array]] = {}
-        self._embedded, self._cpu_seconds, self._seconds = 0, 0.0, 0.0
+        self._count, self._cpu_seconds, self._seconds = 0, 0.0, 0.0
         images, self.exemplar_labels = self.bundle.exemplars()
         self.exemplar_images, self.exemplar_latents = images, model.embed(images)
 
@@ -58,11 +61,11 @@ class World:
             latents = self._model.embed(pixels)
             self._cpu_seconds += time.process_time() - cpu
             self._seconds += time.perf_counter() - wall
-            self._embedded += len(chunk)
+            self._count += len(chunk)
             cache.update(zip(chunk, latents, strict=True))
         return [cache[row] for row in rows.tolist()]
 
     def embedding_cost(self, images: int) -> tuple[float, float]:
         """CPU and wall seconds, as measured. Each run is charged in full, as a device would be."""
-        share = images / max(self._embedded, 1)
+        share = images / max(self._count, 1)
         return self._cpu_seconds * share, self._seconds * share

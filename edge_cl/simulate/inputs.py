@@ -11,9 +11,11 @@ from edge_cl.learning.settings import Settings
 from edge_cl.learning.strategies import check_deployable, make_strategy
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import STARTER, Bundle
+from edge_cl.simulate.embedded import EmbeddedData
+from edge_cl.simulate.final_state import write_state
 from edge_cl.simulate.plan import Job
-from edge_cl.simulate.run import Result, Run
-from edge_cl.simulate.world import World
+from edge_cl.simulate.run import Run
+from edge_cl.simulate.summary import Result, result_of
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a bar, the amount done and the total."""
@@ -46,16 +48,16 @@ class Finished:
 
 
 @dataclass
-class Lab:
+class Inputs:
     """`bundles` and `data` are keyed by a job's `model`; the data is decoded for that bundle."""
 
     bundles: Mapping[str | None, Bundle]
     data: Mapping[str | None, Dataset]
     board: Board | None
-    _worlds: dict[str | None, World] = field(default_factory=dict, init=False)
+    _embedded: dict[str | None, EmbeddedData] = field(default_factory=dict, init=False)
 
     @classmethod
-    def load(cls, jobs: Sequence[Job]) -> "Lab":
+    def load(cls, jobs: Sequence[Job]) -> "Inputs":
         """Whatever would stop one of the jobs from starting is raised here, before the first."""
         experiment, first_seed = jobs[0].experiment, [j for j in jobs if j.seed == jobs[0].seed]
         board = load_board(experiment.board) if experiment.board else None
@@ -73,27 +75,27 @@ class Lab:
         decoded = {shape: source.decoded(shape) for shape in shapes}
         data = {model: decoded[bundle.manifest.input_shape] for model, bundle in bundles.items()}
         report_skipped(data[jobs[0].model].skipped)
-        lab = cls(bundles, data, board)
+        inputs = cls(bundles, data, board)
         for job in {(job.variant, job.model): job for job in first_seed}.values():
-            lab._world(job).stream(job.experiment, job.seed)
-        return lab
+            inputs._embedded_data(job).stream(job.experiment, job.seed)
+        return inputs
 
-    def _world(self, job: Job) -> World:
-        if job.model not in self._worlds:
+    def _embedded_data(self, job: Job) -> EmbeddedData:
+        if job.model not in self._embedded:
             experiment = job.experiment
             model = open_model(self.bundles[job.model], experiment.backend, experiment.threads)
-            self._worlds[job.model] = World(model, self.data[job.model])
-        return self._worlds[job.model]
+            self._embedded[job.model] = EmbeddedData(model, self.data[job.model])
+        return self._embedded[job.model]
 
     def run(self, job: Job, progress: Progress = no_progress) -> Finished:
-        world = self._world(job)
-        stream = world.stream(job.experiment, job.seed)
-        run = Run(job.experiment, job.contender, job.seed, world, stream, self.board)
+        embedded = self._embedded_data(job)
+        stream = embedded.stream(job.experiment, job.seed)
+        run = Run(job.experiment, job.contender, job.seed, embedded, stream, self.board)
         for done, _ in enumerate(run.play(), 1):
-            progress(job.title, done, len(stream.moments))
-        result = run.result()
-        if run.loop.strategy.answering:
+            progress(job.title, done, len(stream.batches))
+        result = result_of(run)
+        if not run.metered.driver.strategy.storable:
             return Finished(job, result, {})
         with tempfile.TemporaryDirectory() as scratch:
-            run.leave_state(Path(scratch, "state"))
+            write_state(run, Path(scratch, "state"))
             return Finished(job, result, read_files(Path(scratch, "state")))

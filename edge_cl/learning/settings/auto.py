@@ -11,6 +11,7 @@ class AutoSettings(Section):
     detect_drift: bool = True
     retire: bool = True
     false_alarm_every: Annotated[int, Field(ge=10, le=1_000_000_000)] = 1000
+    corrections: Count = 12
     shrinkage: Positive = 0.25
     max_rate: Positive = 0.1
     step_limit: Positive = 0.5

@@ -1,0 +1,83 @@
+"""Whether a bundle fits in a board's memory. docs/boards.md explains the estimate."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from edge_cl.boards import Board
+from edge_cl.errors import EdgeCLError
+
+
+class _Cost(Protocol):
+    @property
+    def frozen_bytes(self) -> int: ...
+    @property
+    def state_bytes(self) -> int: ...
+    @property
+    def activation_bytes(self) -> int: ...
+
+
+class Sizes(Protocol):
+    """What the memory estimate reads in a bundle's manifest."""
+
+    @property
+    def network(self) -> str: ...
+    @property
+    def latent_size(self) -> int: ...
+    @property
+    def roles(self) -> Mapping[str, object]: ...
+    @property
+    def cost(self) -> _Cost: ...
+
+
+# Fitted to the peaks of the service on x86-64, which docs/boards.md lists.
+_PROGRAM_MB = {"litert": 120, "tensorflow": 900}
+_FROZEN_COPIES = 3
+_STATE_COPIES = 10
+_ACTIVATION_COPIES = 2.5
+_LATENT_COPIES = 3
+_DEFAULT_MEMORY = {"size": 2000, "postponed": 1024}
+
+
+def _memory_parts(manifest: Sizes, settings: Mapping[str, Any], backend: str) -> dict[str, float]:
+    cost, memory = manifest.cost, _DEFAULT_MEMORY | dict(settings.get("memory") or {})
+    examples = int(memory["size"]) + int(memory["postponed"])
+    latent_bytes = manifest.latent_size * (2 if "embed" in manifest.roles else 1)
+    training_bytes = cost.state_bytes * _STATE_COPIES + cost.activation_bytes * _ACTIVATION_COPIES
+    return {
+        "the program": _PROGRAM_MB[backend],
+        "frozen layers": cost.frozen_bytes * _FROZEN_COPIES / 1e6,
+        "training": training_bytes / 1e6,
+        "remembered examples": examples * latent_bytes * _LATENT_COPIES / 1e6,
+    }
+
+
+def estimate_memory_mb(
+    manifest: Sizes, settings: Mapping[str, Any], backend: str = "litert"
+) -> float:
+    """The peak resident memory of a service that trains and predicts, with its memories full."""
+    return sum(_memory_parts(manifest, settings, backend).values())
+
+
+_ADVICE = {
+    "training": "build with `--trainable head`, or a smaller `--batch-size` or `--input`",
+    "frozen layers": "build a smaller network",
+    "remembered examples": "lower `memory.size` and `memory.postponed` in the settings",
+}
+
+
+def check_fits(board: Board, manifest: Sizes, settings: Mapping[str, Any]) -> None:
+    parts = _memory_parts(manifest, settings, board.backend)
+    if (needed := sum(parts.values())) <= board.memory_budget_mb:
+        return
+    largest_first = sorted(_ADVICE, key=parts.__getitem__, reverse=True)
+    advice = [_ADVICE[part] for part in largest_first if parts[part] > needed / 20]
+    if board.backend == "tensorflow":
+        advice.append("set `backend: litert` in the profile")
+    raise EdgeCLError(
+        f"{manifest.network} needs about {math.ceil(needed)} MB of memory "
+        f"({', '.join(f'{part} {mb:.0f}' for part, mb in parts.items() if mb >= 1)}), and the "
+        f"budget of {board.name} is {board.memory_budget_mb:g} MB. "
+        f"{'To fit: ' + '; or '.join(advice) + '. ' if advice else ''}"
+        "If your board has more memory, raise `memory_budget_mb` in a profile that extends its own."
+    )

@@ -1,0 +1,82 @@
+"""The commands that take things back: `actions`, `undo`, `purge`, `rollback` and `repair`."""
+
+import logging
+import shlex
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+import edge_cl
+from edge_cl.cli.options import AsJson, State
+from edge_cl.cli.output import print_json, print_table
+
+log = logging.getLogger(__name__)
+
+_SHOWN_ACTIONS = 20
+
+
+def actions(
+    state: State,
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="Only the newest N.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what was taught, edited and retired, newest first."""
+    with edge_cl.Learner.open(state) as learner:
+        found = learner.actions(limit)
+    if as_json:
+        print_json([asdict(action) for action in found])
+    else:
+        rows = [(a.id, a.time, a.summary + " (undone)" * a.undone) for a in found]
+        print_table(("action", "time", "what"), rows, left=3)
+
+
+def undo(
+    state: State,
+    action: Annotated[
+        int | None, Argument(metavar="[ACTION]", help="From `actions`; by default your last.")
+    ] = None,
+    since: Annotated[
+        int | None, Option(metavar="ACTION", help="Undo this action and all later ones.")
+    ] = None,
+) -> None:
+    """Take an action back, as if it had never been done."""
+    with edge_cl.Learner.open(state) as learner:
+        undone = learner.undo(action, since=since)
+    for taken_back in undone.actions[:_SHOWN_ACTIONS]:
+        print(f"Undid action {taken_back.id}: {taken_back.summary}.")
+    if (more := len(undone.actions) - _SHOWN_ACTIONS) > 0:
+        print(f"Undid {more} more.")
+    if undone.unrecoverable:
+        log.warning("%d of the examples were purged, and cannot come back.", undone.unrecoverable)
+    print(f"To redo: edge-cl undo {shlex.quote(str(state))} {undone.id}")
+
+
+def purge(state: State) -> None:
+    """Erase every deleted example now. No undo brings them back."""
+    with edge_cl.Learner.open(state) as learner:
+        print(f"Erased {learner.purge()} deleted examples for good.")
+    for damaged in sorted(state.expanduser().glob("state.db.damaged-*")):
+        log.warning("%s may still hold them. Delete it if you no longer need it.", damaged)
+
+
+def rollback(
+    state: State,
+    to: Annotated[
+        int | None, Option(metavar="SNAPSHOT", help="By default the last with other weights.")
+    ] = None,
+) -> None:
+    """Go back to earlier weights, and keep every label. To take labels back, use `undo`."""
+    with edge_cl.Learner.open(state) as learner:
+        print(f"Restored the weights of snapshot {learner.rollback(to)}.")
+    folder = shlex.quote(str(state))
+    print(
+        "Every label and edit is kept, so the next label may bring back what you rolled back. To "
+        f"be rid of it, see `edge-cl actions {folder}`, and run `edge-cl undo {folder} --since ACTION`."
+    )
+
+
+def repair(state: State) -> None:
+    """Check a STATE. If it is damaged, save all that is sound, and say what was lost."""
+    print(edge_cl.Learner.repair(state))
+    edge_cl.Learner.open(state).close()  # makes again what can be made again

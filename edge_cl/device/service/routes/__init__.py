@@ -1,0 +1,1 @@
+"""The HTTP routes, by subject. Their docstrings are the text of /docs."""

@@ -1,0 +1,44 @@
+"""The history of actions, and undo."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from edge_cl.device.service.routes.shared import Running, found
+from edge_cl.errors import EdgeCLError
+from edge_cl.state.actions import Action
+from edge_cl.state.edits import Undone
+
+router = APIRouter()
+
+
+@router.get("/api/actions", tags=["Undo"])
+def list_actions(
+    service: Running, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+) -> list[Action]:
+    """What was taught, edited and retired, newest first."""
+    return service.learner.actions(limit)
+
+
+@router.post("/api/undo", tags=["Undo"])
+def undo(
+    request: Request,
+    service: Running,
+    action: Annotated[int | None, Query(description="By default the user's last.")] = None,
+    since: Annotated[int | None, Query(description="Undo this action and all later ones.")] = None,
+) -> Undone:
+    """Take actions back. An undo is an action too, so undoing it redoes them."""
+    # A misspelt name must not turn into an undo of the last action.
+    has_body = request.headers.get("content-length", "0") != "0"
+    if has_body or request.query_params.keys() - {"action", "since"}:
+        raise EdgeCLError("Expected nothing but ?action=ID or ?since=ID, in the URL.")
+    for action_id in {action, since} - {None}:
+        found(partial(service.store.actions.get, action_id or 0))
+    return service.learner.undo(action, since=since)
+
+
+@router.post("/api/purge", tags=["Undo"])
+def purge(service: Running) -> dict[str, int]:
+    """Erase every deleted example now. No undo brings them back."""
+    return {"purged": service.learner.purge()}

@@ -1,0 +1,57 @@
+"""What several routes need: their parameters, looking things up, and storing a label."""
+
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, HTTPException, Query, Request
+from PIL import Image
+
+from edge_cl.device.service import uploads
+from edge_cl.device.service.answers import Taught
+from edge_cl.device.service.service import Service
+from edge_cl.errors import EdgeCLError, StorageError
+from edge_cl.names import class_name
+from edge_cl.state.classes import StoredClass
+from edge_cl.state.examples import StoredExample
+
+T = TypeVar("T")
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Running = Annotated[Service, Depends(_service)]
+Upload = Annotated[bytes, Depends(uploads.Uploads())]
+Label = Annotated[str, Query(description="A class's name.")]
+
+
+def found(find: Callable[[], T]) -> T:
+    try:
+        return find()
+    except StorageError:
+        raise
+    except EdgeCLError as error:
+        raise HTTPException(404, str(error)) from error
+
+
+def find_class(service: Service, label: str) -> StoredClass:
+    name = class_name(label)
+    return found(lambda: service.store.classes.named(name))
+
+
+def find_example(service: Service, example_id: int) -> StoredExample:
+    return found(lambda: service.store.examples.get(example_id))
+
+
+def store_label(
+    service: Service, image: Image.Image, name: str, representative: bool, batch: str | None = None
+) -> Taught:
+    receipt = service.live.teach(image, name, representative, batch)
+    service.metrics.labels.inc(receipt.added)
+    for example_id in receipt.corrections:
+        return Taught(id=example_id, label=name, result="relabelled", action=receipt.action)
+    for example_id in receipt.ids:
+        return Taught(id=example_id, label=name, result="added", action=receipt.action)
+    return Taught(id=None, label=name, result="repeated")

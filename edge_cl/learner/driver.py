@@ -1,0 +1,264 @@
+"""The one driver of the learning loop, for `simulate`, `learn`, `serve` and the tools."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any
+
+from edge_cl.learner.classifier import Classifier
+from edge_cl.learner.history import History
+from edge_cl.learning.batches import Removal, Scored, labels_of
+from edge_cl.learning.closed_form import Head
+from edge_cl.learning.familiarity import Familiarity, unit_vectors
+from edge_cl.learning.loop import Loop, Strategy
+from edge_cl.learning.parts import Alarm
+from edge_cl.records import (
+    HEAD_BIAS,
+    HEAD_KERNEL,
+    VELOCITY,
+    Array,
+    Batch,
+    Example,
+    Model,
+    Weights,
+    at_rest,
+    is_finite,
+)
+
+Steps = Iterator[None]
+"""Work that pauses after each SGD step. Nothing happens until it is iterated over."""
+
+_NEWEST = 256
+_MAX_RECOMPUTED = 512  # when deeper layers train, features must be computed anew each time
+_RECENT_OUTCOMES = 20
+
+
+def finish(steps: Iterable[None]) -> None:
+    deque(steps, maxlen=0)
+
+
+@dataclass
+class DriverState:
+    """`gathered` wait for their batch to fill. `newest` are the latest examples, never "unknown".
+
+    `right` of the `scored` examples since the last training were predicted correctly.
+    """
+
+    gathered: list[Example] = field(default_factory=list)
+    newest: list[Example] = field(default_factory=list)
+    scored: int = 0
+    right: int = 0
+
+
+class Driver:
+    """Feeds the loop, runs its trainings, undoes those that diverge, and gives what to predict with.
+
+    It knows no clock, so the same labels in the same order give the same trainings.
+    """
+
+    def __init__(self, model: Model, strategy: Strategy, history: History, seed: int = 0) -> None:
+        self.model, self.strategy, self.history = model, strategy, history
+        self.loop = Loop(model, strategy, seed)
+        self.context, self.state = self.loop.context, DriverState()
+        self.training = False
+        """True from a training's start to its end. Such a state cannot be saved."""
+        self.while_training: Callable[[], AbstractContextManager[None]] = nullcontext
+        self.trainings = self.divergences = 0
+        self.last_scored: Scored | None = None
+        """The latest batch, as it was predicted before any of it was learned."""
+        self.trained_by_sgd: list[int] = []
+        """The ids of the examples that SGD has put into the weights. The caller may clear it."""
+        self.recently_right: dict[int, deque[bool]] = defaultdict(
+            lambda: deque(maxlen=_RECENT_OUTCOMES)
+        )
+        self._features: dict[int, Array] = {}
+        self._keep_weights(model.get_state())
+
+    def prime(self, known: Sequence[int], exemplars: Sequence[Example]) -> None:
+        """Start from a model that knows these classes, and from examples that it learned them on."""
+        self.history.append(exemplars)
+        self.loop.prime(known, exemplars)
+
+    def waiting(self) -> list[Example]:
+        """The examples that the next training will be the first to see."""
+        return self.context.state.postponed + self.state.gathered
+
+    def add(self, batch: Batch) -> Steps:
+        """Take labels in whatever groups they come.
+
+        The papers' SGD strategies are defined on whole batches, so their labels are gathered.
+        """
+        strategy, state, size = self.strategy, self.state, self.model.spec.batch_size
+        if strategy.per_example or not strategy.trainer:
+            yield from self.observe(batch)
+            return
+        for example in batch.examples:
+            self._arrive([example])
+            state.gathered.append(example)
+            if len(state.gathered) >= size:
+                yield from self._observe_gathered()
+
+    def observe(self, batch: Batch) -> Steps:
+        """Take one whole batch of a stream."""
+        if not batch.examples:
+            return
+        scored = self.last_scored = self.context.score(batch)
+        if not self.strategy.per_example:
+            self._arrive(batch.examples)
+            yield from self._decide(scored)
+            return
+        first, trainings = 0, self.trainings
+        for index, example in enumerate(batch.examples):
+            if trainings != self.trainings:  # the rest meets the new weights
+                first, trainings = index, self.trainings
+                scored = self.context.score(replace(batch, examples=batch.examples[index:]))
+            self._arrive([example])
+            yield from self._decide(scored.row(index - first))
+
+    def flush(self) -> Steps:
+        """A closing training on whatever waits."""
+        yield from self._observe_gathered()
+        trainer = self.strategy.trainer
+        if self.context.state.postponed or (trainer and trainer.has_backlog()):
+            yield from self._train(Alarm("flush"))
+
+    def forget(self, removal: Removal) -> None:
+        """Take examples or classes out of the memories. The history must have dropped them."""
+        state = self.state
+        state.gathered, state.newest = removal.keep(state.gathered), removal.keep(state.newest)
+        self.loop.forget(removal)
+        self.recently_right.clear()
+        self.recount()
+
+    def recount(self) -> None:
+        """Sum the closed-form head's moments anew, so that nothing is left of what has gone."""
+        if head := self.strategy.head:
+            head.moments = self.history.moments(head.moments.covariance)
+
+    def retrain(self) -> Steps:
+        """A training after an edit, on remembered examples if nothing waits."""
+        yield from self._observe_gathered()
+        self.loop.rehearse()
+        if self.context.state.postponed:
+            yield from self._train(Alarm("edit"))
+
+    def _arrive(self, examples: Sequence[Example]) -> None:
+        self.history.append(examples)
+        self.state.newest += examples
+        del self.state.newest[:-_NEWEST]
+
+    def _observe_gathered(self) -> Steps:
+        gathered, self.state.gathered = self.state.gathered, []
+        if gathered:
+            yield from self._decide(self.context.score(Batch(gathered)))
+
+    def _decide(self, scored: Scored) -> Steps:
+        alarm, retirement = self.loop.observe(scored), self.strategy.retirement
+        for slot, wrong in zip(scored.labels.tolist(), scored.wrong.tolist(), strict=True):
+            self.state.scored += 1
+            self.state.right += not wrong
+            if scored.batch.representative:
+                self.recently_right[slot].append(not wrong)
+        if retirement and (changed := retirement.update(scored, self.context.memory.classes)):
+            self._retire(changed)
+            alarm = Alarm("a class changed")
+        if alarm:
+            yield from self._train(alarm)
+
+    def _retire(self, changed: Mapping[int, Sequence[Example]]) -> None:
+        """Each class now means what its newest examples show. All its older ones go."""
+        self.forget(Removal(ids=self.history.retire(changed)))
+        state = self.context.state
+        waiting = {example.id for example in state.postponed}
+        for slot, run in changed.items():
+            state.postponed += [example for example in run if example.id not in waiting]
+            state.trained[slot] = 0
+            self.context.report("retired", slot=slot, before_example=run[0].id)
+
+    def _train(self, alarm: Alarm) -> Steps:
+        context, state = self.context, self.state
+        known, ids = set(context.state.trained), [e.id for e in context.state.postponed]
+        self.training, by_sgd = True, False
+        with self.while_training():
+            for _ in self.loop.train(alarm):
+                by_sgd = True
+                yield
+        if state.scored:
+            trained = context.events.pop()
+            accuracy, state.scored, state.right = state.right / state.scored, 0, 0
+            context.report(trained.kind, **trained.detail, accuracy=accuracy)
+        if not is_finite(weights := self.model.get_state()):
+            self.model.set_state(self._sound_state)
+            context.set_head(sorted(context.state.trained.keys() - known), 0.0, 0.0)
+            context.report("rolled back", reason="diverged")
+            weights, self.divergences = self.model.get_state(), self.divergences + 1
+        elif by_sgd:
+            self.trained_by_sgd += ids
+        self._keep_weights(weights, same_features=not by_sgd)
+        self.training, self.trainings = False, self.trainings + 1
+
+    def _keep_weights(self, state: Weights, same_features: bool = False) -> None:
+        self._sound_state, self._weights = state, at_rest(state)
+        if not same_features:
+            self._features = {}
+
+    def set_weights(self, state: Weights) -> None:
+        self.model.set_state(state)
+        self._keep_weights(self.model.get_state())
+
+    def head(self) -> Head | None:
+        """The closed-form head over every label so far, which needs no training to be up to date."""
+        closed_form = self.loop.closed_form()
+        return closed_form.fit() if closed_form else None
+
+    def classifier(self, class_ids: Mapping[int, int], head: Head | None = None) -> Classifier:
+        """What to predict with now, or with another `head`. `class_ids` are by slot."""
+        weights, slots = self._weights, list(self.context.state.trained)
+        if head := head or self.head():
+            kernel, bias = weights[HEAD_KERNEL].copy(), weights[HEAD_BIAS].copy()
+            kernel[:, head.slots], bias[head.slots] = head.kernel, head.bias
+            weights, slots = weights | {HEAD_KERNEL: kernel, HEAD_BIAS: bias}, head.slots
+        return Classifier(weights, {class_ids[slot]: slot for slot in slots}, self._familiarity())
+
+    def _familiarity(self) -> Familiarity:
+        """Fitted to a balanced sample of the memory. The newest examples count as known too."""
+        classes = [held for _, held in sorted(self.context.memory.classes.items())]
+        sample = [example for turn in zip_longest(*classes) for example in turn if example]
+        if not self.model.spec.head_only:
+            sample = sample[:_MAX_RECOMPUTED]
+        examples = list({example.id: example for example in sample + self.state.newest}.values())
+        features = self._features_of(examples)
+        fitted = Familiarity.fit(features[: len(sample)], labels_of(sample))
+        return replace(fitted, exemplars=features)
+
+    def _features_of(self, examples: Sequence[Example]) -> list[Array]:
+        if self.model.spec.head_only:
+            return [example.latent for example in examples]
+        if missing := [example for example in examples if example.id not in self._features]:
+            rows = unit_vectors(self.context.infer(missing).features).astype("float16")
+            self._features.update(zip((example.id for example in missing), rows, strict=True))
+        self._features = {example.id: self._features[example.id] for example in examples}
+        return list(self._features.values())
+
+    def checkpoint(self) -> dict[str, Any]:
+        """All that `restore` needs beside the classifier's weights. Store it before going on."""
+        parts = self.loop.stateful() | {"driver": self}
+        own = (HEAD_KERNEL, HEAD_BIAS)  # a closed-form classifier's are newer than the loop's
+        return {
+            "parts": {key: vars(part.state) for key, part in parts.items()},
+            "rng": self.context.rng.bit_generator.state,
+            "weights": {
+                name: value
+                for name, value in self._sound_state.items()
+                if name.startswith(VELOCITY) or name in own
+            },
+        }
+
+    def restore(self, weights: Weights, checkpoint: Mapping[str, Any]) -> None:
+        """A part or a field that was not saved keeps its default, so a release can add either."""
+        self.set_weights(weights | checkpoint["weights"])
+        for key, part in (self.loop.stateful() | {"driver": self}).items():
+            part.state = type(part.state)(**checkpoint["parts"].get(key, {}))
+        self.context.rng.bit_generator.state = checkpoint["rng"]

@@ -1,0 +1,91 @@
+"""Opening or creating a STATE, and recovering from damage on the way where that is safe."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edge_cl.config import merged, validate
+from edge_cl.errors import DamagedError, EdgeCLError
+from edge_cl.learner.session import Session
+from edge_cl.learning import strategies
+from edge_cl.learning.settings import Settings
+from edge_cl.model.backends import open_model
+from edge_cl.model.bundle import Bundle
+from edge_cl.state.adoption import adopt
+from edge_cl.state.repair import repair
+from edge_cl.state.store import Store, is_state
+
+log = logging.getLogger(__name__)
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `Learner.open`."""
+
+    model: PathLike | None = None
+    strategy: str | None = None
+    settings: Mapping[str, Any] | None = None
+    quota_mb: float | None = None
+    backend: str = "litert"
+    threads: int | None = None
+
+
+def check_runs(bundle: Bundle, strategy: str, settings: Mapping[str, Any], backend: str) -> None:
+    open_model(bundle, backend)
+    made = strategies.make_strategy(strategy, validate(Settings, settings, "settings"), bundle.spec)
+    strategies.check_deployable(strategy, made)
+
+
+def open_session(state: PathLike, options: Options, start: Callable[[Session], None]) -> Session:
+    """`start` loads what is needed to predict."""
+    folder, settings = Path(state).expanduser(), options.settings or {}
+    strategy = options.strategy and strategies.canonical(options.strategy)
+    validate(Settings, settings, "settings")
+    if options.quota_mb is not None and not 0 < options.quota_mb < 1e9:
+        raise EdgeCLError(f"The quota must be a positive number of MB, found {options.quota_mb}.")
+    bundle = Bundle.open(Path(options.model).expanduser()) if options.model else None
+    if bundle and not is_state(folder):
+        check_runs(bundle, strategy or strategies.DEFAULT, settings, options.backend)
+        with Store.creating(folder, bundle, strategy or strategies.DEFAULT, settings) as new:
+            adopt(new, bundle.manifest.classes, bundle.exemplars())
+
+    def attempt() -> Session:
+        store = Store.open(folder)
+        try:
+            _check_unchanged(store, bundle, strategy, settings)
+            if options.quota_mb not in (None, store.quota_mb):
+                store.claim()
+                store.meta.put("quota_mb", options.quota_mb)
+            start(session := Session(store, options.backend, options.threads))
+        except BaseException:
+            store.close()
+            raise
+        return session
+
+    try:
+        return attempt()
+    except DamagedError:
+        log.warning("%s was damaged. %s", folder, repair(folder, only_if_safe=True))
+        return attempt()
+
+
+def _check_unchanged(
+    store: Store, bundle: Bundle | None, strategy: str | None, settings: Mapping[str, Any]
+) -> None:
+    own, own_strategy = store.meta.get("settings"), store.meta.get("strategy")
+    differences = {
+        "another bundle": bundle and bundle.id != store.bundle().id,
+        f"the strategy {own_strategy}": strategy not in (None, own_strategy),
+        "other settings": settings
+        and validate(Settings, merged(own, settings), "settings")
+        != validate(Settings, own, store.folder),
+    }
+    if different := [what for what, differs in differences.items() if differs]:
+        raise EdgeCLError(
+            f"{store.folder} was made with {' and '.join(different)}. Leave that option out, "
+            "or change it with `edge-cl relearn`, which keeps every label."
+        )

@@ -1,0 +1,66 @@
+"""Predictions from the latest classifier, whatever training is doing."""
+
+import threading
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_cl.learner.classifier import Classifier
+from edge_cl.model.bundle import Bundle
+from edge_cl.model.predictor import Predictor
+from edge_cl.records import Array, Weights
+
+_ONE_CLASS_CEILING = 0.9
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What an image is taken for.
+
+    `label` is None when the image is unlike every class; `best` is the top score's name anyway.
+    `scores` is the softmax, as the export gives it. `confidence` is the top score times
+    `familiarity`, which is under a half for an unknown image.
+    """
+
+    label: str | None
+    confidence: float
+    scores: dict[str, float]
+    best: str | None = None
+    familiarity: float = 0.0
+    features: Array = field(default_factory=lambda: np.zeros(0), repr=False, compare=False)
+
+
+class SharedPredictor:
+    """A predictor that any thread may call, while another replaces its classifier."""
+
+    def __init__(self, bundle: Bundle, threads: int | None) -> None:
+        self.bundle, self._threads = bundle, threads
+        self._lock = threading.Lock()
+        self._predictor: Predictor | None = None
+        self._loaded: tuple[Weights, list[int]] | None = None
+        self.current: tuple[Classifier, dict[str, int]] | None = None
+        """The classifier, and its slots by name. It is replaced whole, so reading needs no lock."""
+
+    def predict(self, pixels: Array) -> Prediction:
+        with self._lock:
+            if (current := self.current) is None:
+                return Prediction(None, 0.0, {})
+            classifier, classes = current
+            predictor = self._load(classifier.weights, list(classes.values()))
+            features = predictor.features(pixels)
+            scores = dict(zip(classes, predictor.scores(features).tolist(), strict=True))
+        if not scores:
+            return Prediction(None, 0.0, {}, features=features)
+        best, familiarity = max(scores, key=scores.__getitem__), classifier.familiarity(features)
+        # A softmax over one class is always 1, which is no evidence.
+        confidence = familiarity * (scores[best] if len(scores) > 1 else _ONE_CLASS_CEILING)
+        return Prediction(
+            best if familiarity >= 0.5 else None, confidence, scores, best, familiarity, features
+        )
+
+    def _load(self, weights: Weights, slots: list[int]) -> Predictor:
+        self._predictor = self._predictor or Predictor(self.bundle, self._threads)
+        if not self._loaded or self._loaded[0] is not weights or self._loaded[1] != slots:
+            self._predictor.load(weights, slots)
+            self._loaded = weights, slots
+        return self._predictor

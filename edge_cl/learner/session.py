@@ -1,0 +1,135 @@
+"""An open STATE: its store, the classifier in use and, once something is written, its worker."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol, TypeVar
+
+from edge_cl.errors import DamagedError, DiskFullError, EdgeCLError, StateBusyError, StorageError
+from edge_cl.learner.classifier import Classifier
+from edge_cl.learner.prediction import SharedPredictor
+from edge_cl.learner.worker import Worker
+from edge_cl.model.backends import BundleModel, open_model
+from edge_cl.state.edits import Edits
+from edge_cl.state.store import Store
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Job = Callable[[Worker], T]
+
+
+class Scheduler(Protocol):
+    """Where and when a STATE's worker runs: in the caller's thread, or in the background."""
+
+    def run(self, job: Job[T]) -> T: ...
+
+    def edit(self, change: Callable[[], T], then: Job[None]) -> T:
+        """Commit the change. It stands whether or not the job that follows it succeeds."""
+
+
+def settle(worker: Worker) -> None:
+    """Catch up and save, as far as the disk allows, and erase what was deleted long enough ago."""
+    worker.catch_up()
+    with suppress(DiskFullError):  # the next start catches up again
+        worker.save("edited")
+        edits = Edits(worker.store)
+        edits.purge(edits.expired())
+
+
+class Session:
+    """It is its own `Scheduler`, which works in the caller's thread. `version` counts publications."""
+
+    def __init__(self, store: Store, backend: str, threads: int | None) -> None:
+        self.store, self.backend, self.threads = store, backend, threads
+        self.lock, self._publishing = threading.RLock(), threading.RLock()
+        self.worker: Worker | None = None
+        self.pace: Callable[[], None] = lambda: None
+        self.new_model: Callable[[], BundleModel] = lambda: open_model(
+            store.bundle(), backend, threads
+        )
+        self.version = 0
+        self.predictor = SharedPredictor(store.bundle(), threads)
+        open_model(store.bundle(), backend)  # only checks that the backend can run it
+
+    def load(self) -> bool:
+        """Predict with the newest sound snapshot. Returns whether that has seen every label."""
+        store = self.store
+        with store.database.transaction(write=False):
+            for age, snapshot in enumerate(store.snapshots.all()):
+                if classifier := Classifier.load(store.snapshots, snapshot):
+                    self.publish(classifier)
+                    behind = store.examples.to_learn(snapshot.revision, 1)
+                    return not (age or behind or store.examples.edited(snapshot.revision))
+        return False
+
+    def catch_up_if_possible(self) -> None:
+        """For a reader: what cannot be learned now waits, and the last snapshot answers."""
+        try:
+            with self.working() as worker:
+                worker.catch_up()
+                with suppress(DiskFullError):
+                    worker.save()
+        except DamagedError:
+            raise
+        except (StateBusyError, StorageError):
+            if self.predictor.current is None:
+                raise
+        except Exception as error:
+            log.warning("Some labels or edits are not learned yet. %s", error)
+        finally:
+            self.worker = None
+            self.store.lock.release()
+
+    def publish(self, classifier: Classifier | None = None) -> None:
+        """Predict with this classifier, or with the present one, under the classes' present names."""
+        with self.store.database.transaction(write=False), self._publishing:
+            predictor, bundle = self.predictor, self.store.bundle()
+            if classifier and predictor.bundle.folder != bundle.folder:
+                predictor = SharedPredictor(bundle, self.threads)
+            if classifier := classifier or (predictor.current[0] if predictor.current else None):
+                predictor.current = classifier, classifier.named_slots(self.store.classes.all())
+                self.predictor, self.version = predictor, self.version + 1
+
+    @contextmanager
+    def working(self) -> Iterator[Worker]:
+        """After a failure the driver may be half way through a step, so it is loaded anew."""
+        with self.lock:
+            self.store.claim()
+            self.worker = self.worker or Worker(
+                self.store, self.new_model(), self.publish, self.pace
+            )
+            try:
+                yield self.worker
+            except BaseException:
+                self.worker = None
+                raise
+
+    def run(self, job: Job[T]) -> T:
+        with self.working() as worker:
+            return job(worker)
+
+    def commit(self, change: Callable[[], T]) -> T:
+        """Write an edit down. Classes that it renames or removes are so in predictions at once."""
+        self.store.claim()
+        result = self.store.on_full_disk_too(change)
+        self.publish()
+        return result
+
+    def edit(self, change: Callable[[], T], then: Job[None]) -> T:
+        with self.lock:
+            result = self.commit(change)
+            try:
+                self.run(then)
+            except Exception as error:
+                log.warning(
+                    "The change is stored, but not learned yet. %s",
+                    error,
+                    exc_info=not isinstance(error, EdgeCLError),
+                )
+            return result
+
+    def close(self) -> None:
+        with self.lock:
+            self.worker = None
+            self.store.close()

@@ -1,0 +1,29 @@
+"""What `edge-cl status --json` prints."""
+
+from typing import Any
+
+from edge_cl.state.labels import DELETED, RETIRED
+from edge_cl.state.store import Store
+
+
+def status_of(store: Store) -> dict[str, Any]:
+    with store.database.transaction(write=False):
+        manifest, snapshots = store.bundle().manifest, store.snapshots.all()
+        return {
+            "classes": store.examples.counts(),
+            "max_classes": manifest.max_classes,
+            "network": manifest.network,
+            "input": "x".join(map(str, manifest.input_shape)),
+            "strategy": store.meta.get("strategy"),
+            "unsaved_examples": store.examples.count_to_learn(
+                snapshots[0].revision if snapshots else 0
+            ),
+            "retired_examples": store.examples.count(RETIRED),
+            "deleted_examples": store.examples.count(DELETED),
+            "deleted_but_learned": store.examples.count_deleted_in_weights(),
+            "images_mb": round(store.images.size(deleted=False) / 1e6, 3),
+            "deleted_images_mb": round(store.images.size(deleted=True) / 1e6, 3),
+            "quota_mb": store.quota_mb,
+            "snapshots": [{"id": s.id, "time": s.time, "reason": s.reason} for s in snapshots],
+            "events": store.events.latest(20),
+        }

@@ -1,0 +1,131 @@
+"""The driver's history, kept in a STATE: examples come from its images and its stored features."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from edge_cl.data.images import to_pixels
+from edge_cl.learning.moments import Moments
+from edge_cl.model.backends import BundleModel
+from edge_cl.records import Array, Example
+from edge_cl.state.edits import Edits
+from edge_cl.state.examples import StoredExample
+from edge_cl.state.features import Base
+from edge_cl.state.store import Store
+
+_FEATURES_PER_WRITE = 128
+
+
+def base_of(moments: Moments, class_uids: Mapping[int, str]) -> Base:
+    """The sums as a STATE stores them. `class_uids` are by the moments' labels."""
+    means, (scatter, degrees) = moments.means(), moments.scatter()
+    return Base(
+        class_uids=np.array([class_uids[label] for label in means]),
+        counts=np.array([moments.counts[label] for label in means]),
+        means=np.array(list(means.values())),
+        scatter=np.zeros(0) if scatter is None else scatter,
+        degrees_of_freedom=np.array(degrees),
+        included_ids=np.zeros(0, int),
+        included_rows=np.zeros(0, int),
+    )
+
+
+def _add_base(moments: Moments, base: Base, labels: Mapping[str, int]) -> None:
+    for uid, count, mean in zip(base.class_uids, base.counts.tolist(), base.means, strict=True):
+        if uid in labels:
+            moments.add_mean(labels[uid], count, mean)
+    if base.scatter.size and moments.covariance:
+        moments.add_scatter(base.scatter, int(base.degrees_of_freedom))
+
+
+class StoredHistory:
+    """The driver has been given every example up to `revision`. `class_ids` are by slot.
+
+    With `keeps_features`, each example's features are stored, so that it outlasts its image.
+    `pace` is called before each image is embedded.
+    """
+
+    def __init__(
+        self, store: Store, model: BundleModel, keeps_features: bool, pace: Callable[[], None]
+    ) -> None:
+        self._store, self._model, self._pace = store, model, pace
+        self._features, self._keeps_features = store.features(), keeps_features
+        self.revision = 0
+        self.class_ids: dict[int, int] = {}
+        self._revisions: dict[int, int] = {}
+        self._unwritten: dict[int, Array] = {}
+
+    def load(self, stored: Sequence[StoredExample]) -> list[Example]:
+        """As the driver takes them. Those of which too little is left are left out."""
+        self._revisions = {
+            e.id: e.revision for e in stored if not e.from_bundle or e.revision > e.id
+        }
+        latents = ((example, self._latent(example.id)) for example in stored)
+        return [Example(e.id, e.slot, latent) for e, latent in latents if latent is not None]
+
+    def _latent(self, example_id: int) -> Array | None:
+        model, features = self._model, self._features_of(example_id)
+        if features is not None and model.spec.head_only:
+            return features
+        self._pace()
+        if not (image := self._store.images.get(example_id)):
+            return None
+        latents = model.embed(to_pixels(image, model.bundle.manifest.input_shape)[None])
+        if self._keeps_features and features is None:
+            computed = latents if model.spec.head_only else model.infer(latents).features
+            self._unwritten[example_id] = computed[0]
+        return np.asarray(latents[0])
+
+    def _features_of(self, example_id: int) -> Array | None:
+        found = self._unwritten.get(example_id)
+        return self._features.get(example_id) if found is None else found
+
+    def write_features(self) -> None:
+        if self._unwritten:
+            with self._store.database.transaction():
+                for example_id, features in self._unwritten.items():
+                    self._features.put(example_id, features)
+            self._unwritten = {}
+
+    def restore_features(self) -> None:
+        """Compute what a repair or format 1 left missing, and take it out of the fixed base."""
+        if not self._keeps_features:
+            return
+        for count, example_id in enumerate(self._features.missing(self.revision), 1):
+            self._latent(example_id)
+            if count % _FEATURES_PER_WRITE == 0:
+                self.write_features()
+        self.write_features()
+        if (base := self._features.base()) and len(base.included_ids):
+            moments, uids = (
+                Moments(bool(base.scatter.size)),
+                dict(enumerate(base.class_uids.tolist())),
+            )
+            _add_base(moments, base, {uid: row for row, uid in uids.items()})
+            for example_id, row in zip(
+                base.included_ids.tolist(), base.included_rows.tolist(), strict=True
+            ):
+                if (features := self._features.get(example_id)) is not None:
+                    moments.add_mean(row, -1, features.astype(np.float64))
+            self._features.put_base(base_of(moments, uids))
+
+    def append(self, examples: Sequence[Example]) -> None:
+        for example in examples:
+            self.revision = max(self.revision, self._revisions.get(example.id, 0))
+
+    def retire(self, changed: Mapping[int, Sequence[Example]]) -> set[int]:
+        evidence = {self.class_ids[slot]: [e.id for e in run] for slot, run in changed.items()}
+        return Edits(self._store).retire(evidence)
+
+    def moments(self, covariance: bool) -> Moments:
+        return self.moments_of(self._store.examples.learned(self.revision), covariance)
+
+    def moments_of(self, examples: Iterable[StoredExample], covariance: bool) -> Moments:
+        """Of these examples and the fixed base."""
+        moments = Moments(covariance)
+        if base := self._features.base():
+            _add_base(moments, base, self._store.classes.base_slots())
+        for example in examples:
+            if (features := self._features_of(example.id)) is not None:
+                moments.add_mean(example.slot, 1, features.astype(np.float64))
+        return moments

@@ -1,0 +1,46 @@
+"""The settings of all strategies, in sections. docs/strategies.md and docs/auto.md explain them."""
+
+from typing import Literal
+
+from edge_cl.config import Count, Section
+from edge_cl.learning.settings.auto import AutoSettings
+from edge_cl.learning.settings.methods import (
+    CecSettings,
+    DerSettings,
+    GmedSettings,
+    MocaSettings,
+    OddlSettings,
+    OwmSettings,
+    PcrSettings,
+    ReplaySettings,
+    TfTsrSettings,
+    TsrSettings,
+)
+from edge_cl.learning.settings.rehearsal import ConvergenceSettings, DetectorSettings, SgdSettings
+
+
+class MemorySettings(Section):
+    """What is `None` here is the strategy's choice."""
+
+    size: Count = 2000
+    per_class: Count | None = None
+    policy: Literal["exemplar", "static", "reservoir"] | None = None
+    postponed: Count = 1024
+
+
+class Settings(Section):
+    memory: MemorySettings = MemorySettings()
+    detector: DetectorSettings = DetectorSettings()
+    convergence: ConvergenceSettings = ConvergenceSettings()
+    sgd: SgdSettings = SgdSettings()
+    auto: AutoSettings = AutoSettings()
+    replay: ReplaySettings = ReplaySettings()
+    owm: OwmSettings = OwmSettings()
+    tsr: TsrSettings = TsrSettings()
+    tf_tsr: TfTsrSettings = TfTsrSettings()
+    cec: CecSettings = CecSettings()
+    der: DerSettings = DerSettings()
+    gmed: GmedSettings = GmedSettings()
+    pcr: PcrSettings = PcrSettings()
+    moca: MocaSettings = MocaSettings()
+    oddl: OddlSettings = OddlSettings()

@@ -1,0 +1,57 @@
+"""The driver of one run, with the meters on it."""
+
+from edge_cl.learner.driver import Driver, Steps, finish
+from edge_cl.learner.history import MemoryHistory
+from edge_cl.learning.loop import Strategy
+from edge_cl.records import Model
+from edge_cl.simulate.clock import Work
+from edge_cl.simulate.feed import Feed
+from edge_cl.simulate.meter import Meter, Stopwatch
+from edge_cl.simulate.metrics import InService
+
+
+class MeteredDriver:
+    """`reasons` gathers why it trained, until the caller clears it.
+
+    `version` rises whenever predictions may have changed.
+    """
+
+    def __init__(self, model: Model, strategy: Strategy, seed: int, feed: Feed) -> None:
+        self.meter, self.feed = Meter(model), feed
+        self.learning, self.training = Stopwatch(), Stopwatch()
+        self.history = MemoryHistory()
+        self.driver = Driver(self.meter, strategy, self.history, seed)
+        self.driver.while_training = self.training.running
+        self.version = 0
+        self.reasons: list[str] = []
+
+    def prime(self, known: int) -> None:
+        with self.learning.running():
+            self.driver.prime(range(known), self.feed.exemplars())
+
+    def observe(self, step: int) -> Work:
+        batch = self.feed.batch(step)
+        return self._run(self.driver.observe(batch), len(batch.examples) + len(batch.validation))
+
+    def flush(self) -> Work:
+        return self._run(self.driver.flush(), 0)
+
+    def _run(self, steps: Steps, embedded: int) -> Work:
+        meter, driver, events = self.meter, self.driver, self.driver.context.events
+        forward, sgd_steps, reported = meter.forward_examples, meter.sgd_steps, len(events)
+        with self.learning.running():
+            finish(steps)
+            head_moved = bool(embedded and driver.waiting() and driver.head())
+        trainings = [event.detail for event in events[reported:] if event.kind == "trained"]
+        self.reasons += [str(training["reason"]) for training in trainings]
+        self.version += bool(trainings) or head_moved
+        refits = sum(not training["steps"] for training in trainings) + head_moved
+        return Work(embedded, meter.forward_examples - forward, meter.sgd_steps - sgd_steps, refits)
+
+    def in_service(self, copy: Model | None = None) -> InService:
+        """What it has learned so far. In `copy`, that stays as it is while the learning goes on."""
+        driver, head = self.driver, self.driver.head()
+        if copy:
+            copy.set_state(self.meter.inner.get_state())
+        classes = head.slots if head else sorted(driver.context.state.trained)
+        return InService(copy or self.meter.inner, driver.strategy, classes, self.version, head)

@@ -1,0 +1,106 @@
+"""The untrained backbone's features: one row an example, and the fixed base for the rest."""
+
+import io
+import zipfile
+import zlib
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from edge_cl.model.bundle import Bundle
+from edge_cl.records import Array
+from edge_cl.state.database import Database
+from edge_cl.state.meta import Meta
+
+
+def backbone_id(bundle: Bundle) -> str:
+    """The same for all bundles that give the same untrained features."""
+    manifest = bundle.manifest
+    frozen = manifest.roles.get("embed", {}).get("any")
+    return manifest.checksums[frozen][:16] if frozen and manifest.head_only else bundle.id
+
+
+def features_checksum(dtype: str, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(dtype.encode()))
+
+
+@dataclass(frozen=True)
+class Base:
+    """Examples that are known only as sums: those of a simulation, or of a STATE of format 1.
+
+    `class_uids`, `counts` and `means` have a row per class. `scatter` is about those means, and
+    empty if no covariance is kept. The examples `included_ids`, of the rows `included_rows`, are
+    still in the sums although they have images, because they have not been embedded yet.
+    """
+
+    class_uids: Array
+    counts: Array
+    means: Array
+    scatter: Array
+    degrees_of_freedom: Array
+    included_ids: Array
+    included_rows: Array
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Base | None":
+        """None if they are damaged."""
+        try:
+            with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+                return cls(*(arrays[field.name] for field in fields(cls)))
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, NotImplementedError):
+            return None
+
+
+@dataclass(frozen=True)
+class Features:
+    """What another `backbone` computed counts as missing."""
+
+    database: Database
+    backbone: str
+
+    def put(self, example_id: int, features: Array) -> None:
+        dtype, data = features.dtype.str, features.tobytes()
+        self.database.insert(
+            "features",
+            example_id=example_id,
+            backbone=self.backbone,
+            dtype=dtype,
+            data=data,
+            checksum=features_checksum(dtype, data),
+        )
+
+    def get(self, example_id: int) -> Array | None:
+        sql = "SELECT dtype, data, checksum FROM features WHERE example_id = ? AND backbone = ?"
+        for dtype, data, checksum in self.database.rows(sql, example_id, self.backbone):
+            if not isinstance(data, bytes) or checksum != features_checksum(str(dtype), data):
+                raise self.database.damaged(f"the features of example {example_id} have changed")
+            return np.frombuffer(data, dtype)
+        return None
+
+    def missing(self, up_to: int) -> list[int]:
+        """The examples up to a revision that have an image, and no features."""
+        sql = """SELECT id FROM examples WHERE image_bytes AND revision <= ? AND id NOT IN
+            (SELECT example_id FROM features WHERE backbone = ?)"""
+        return [id_ for (id_,) in self.database.rows(sql, up_to, self.backbone)]
+
+    def base(self) -> Base | None:
+        data = self.database.value("SELECT data FROM base WHERE backbone = ?", self.backbone)
+        if data is None:
+            return None
+        if not (base := isinstance(data, bytes) and Base.from_bytes(data)):
+            raise self.database.damaged("its summed statistics have changed")
+        return base
+
+    def put_base(self, base: Base) -> None:
+        np.savez(stream := io.BytesIO(), **vars(base))
+        self.database.insert("base", id=1, backbone=self.backbone, data=stream.getvalue())
+        Meta(self.database).put("has_base", True)
+
+    def clear_base(self) -> None:
+        self.database.rows("DELETE FROM base")
+        Meta(self.database).put("has_base", False)
+
+    def check(self) -> None:
+        for (example_id,) in self.database.rows("SELECT example_id FROM features"):
+            self.get(example_id)
+        self.base()

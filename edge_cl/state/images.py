@@ -1,0 +1,121 @@
+"""The examples' images, and the quota on them."""
+
+import hashlib
+import logging
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from edge_cl.data.images import load_image, reduce
+from edge_cl.errors import DamagedError, ImageError
+from edge_cl.state.database import Database
+from edge_cl.state.labels import ALIVE, DELETED
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class KeptImage:
+    """An image as it is stored. `digest` identifies its original's pixels, in any file format."""
+
+    data: bytes
+    digest: bytes
+    source: str = ""
+
+    @classmethod
+    def of(cls, source: Any, shape: tuple[int, ...], path: str = "") -> "KeptImage":
+        """Any image, made ready to store for a model that takes `shape`."""
+        image = load_image(source)
+        digest = hashlib.sha256(repr(image.size).encode())
+        digest.update(image.tobytes())
+        return cls(reduce(image, shape), digest.digest(), path)
+
+
+@dataclass(frozen=True)
+class Images:
+    database: Database
+    _damaged: set[int] = field(default_factory=set)
+
+    def put(self, example_id: int, image: KeptImage) -> None:
+        self._damaged.discard(example_id)
+        self.database.insert("images", example_id=example_id, data=image.data)
+        self.database.update(
+            "examples",
+            example_id,
+            image_bytes=len(image.data),
+            image_checksum=zlib.crc32(image.data),
+            source=image.source.encode(errors="replace").decode(),  # a path need not be UTF-8
+        )
+
+    def get(self, example_id: int) -> bytes | None:
+        """None if the quota has taken the image, or it is damaged."""
+        if example_id in self._damaged:
+            return None
+        try:
+            return self.checked(example_id)
+        except (DamagedError, ImageError):
+            self._damaged.add(example_id)
+            log.warning(
+                "The stored image of example %d is damaged. `edge-cl repair` clears it away.",
+                example_id,
+            )
+            return None
+
+    def checked(self, example_id: int) -> bytes | None:
+        sql = """SELECT data, image_checksum FROM images JOIN examples ON id = example_id
+            WHERE id = ?"""
+        for data, checksum in self.database.rows(sql, example_id):
+            if not isinstance(data, bytes) or checksum not in (None, zlib.crc32(data)):
+                raise ImageError(f"The stored image of example {example_id} is damaged.")
+            if checksum is None:  # as in format 1
+                load_image(data)
+            return data
+        return None
+
+    def ids(self) -> list[int]:
+        return [id_ for (id_,) in self.database.rows("SELECT id FROM examples WHERE image_bytes")]
+
+    def size(self, deleted: bool | None = None) -> int:
+        """The bytes of all images, or only of the deleted examples' or of the others'."""
+        sql = "SELECT total(image_bytes) FROM examples WHERE ? IS NULL OR (status = ?) = ?"
+        return int(self.database.value(sql, deleted, DELETED, deleted))
+
+    def drop(self, example_id: int) -> None:
+        self.database.rows("DELETE FROM images WHERE example_id = ?", example_id)
+        self.database.update("examples", example_id, image_bytes=0)
+
+    def drop_deleted(self) -> None:
+        sql = "SELECT id FROM examples WHERE status = ? AND image_bytes"
+        for (example_id,) in self.database.rows(sql, DELETED):
+            self.drop(example_id)
+
+    def shrink_to(self, limit: int, learned: int) -> bool:
+        """Drop deleted and retired images, then those of the largest class. Their labels stay.
+
+        False if it had to stop, at a class whose images all wait for a revision after `learned`.
+        """
+        if (excess := self.size() - limit) <= 0:
+            return True
+        database = self.database
+        with database.transaction():
+            sql = """SELECT id, image_bytes FROM examples WHERE status != ? AND image_bytes
+                ORDER BY status != ?, revision"""
+            for example_id, size in database.rows(sql, ALIVE, DELETED):
+                if excess > 0:
+                    self.drop(example_id)
+                    excess -= size
+            sql = "SELECT class_id, sum(image_bytes) FROM examples GROUP BY class_id"
+            sizes, victims = dict(database.rows(sql)), dict[int, list[Any]]()
+            while excess > 0:
+                largest = max(sizes, key=sizes.__getitem__)
+                if largest not in victims:
+                    sql = """SELECT id, image_bytes FROM examples WHERE class_id = ? AND image_bytes
+                        AND (revision <= ? OR from_bundle) ORDER BY digest"""
+                    victims[largest] = database.rows(sql, largest, learned)
+                if not victims[largest]:
+                    return False
+                example_id, size = victims[largest].pop()
+                self.drop(example_id)
+                sizes[largest] -= size
+                excess -= size
+        return True
