@@ -10,9 +10,10 @@ from edge_cl.records import HEAD_KERNEL
 
 
 def _flops(split: Split, nodes: Sequence[Node]) -> int:
-    """Of one image's pass through the layers with kernels; the others add little."""
+    """Of one image's pass through the layers with kernels and attention; the others add little."""
     linear = (node for node in nodes if node.op in LINEAR_OPS)
-    return sum(
+    attention = (node.shape for node in nodes if node.op == "attention")
+    return sum(4 * tokens * tokens * width for tokens, _, width in attention) + sum(
         2 * split.network.weights[n.kernel or ""].size * math.prod(n.shape[:-1]) for n in linear
     )
 

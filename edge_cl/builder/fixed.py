@@ -75,7 +75,8 @@ def embed_model(split: Split) -> bytes:
     return flatbuffer.write({"embed": Signature({"images": image}, {"latents": latents})})
 
 
-def _blanks(nodes: Sequence[Node], offsets: Mapping[str, int]) -> list[Blank]:
+def blanks_of(nodes: Sequence[Node], offsets: Mapping[str, int]) -> list[Blank]:
+    """Where the weights of these nodes lie, given the offsets of a file's named constants."""
     return [
         Blank(
             fold=_fold_of(node),
@@ -94,12 +95,17 @@ def features_template(split: Split, file: str) -> tuple[bytes, Template]:
     _FixedPass(split.network.weights, blank=True).run(split.tail, values)
     signature = Signature({"latents": latents}, {"features": values[split.network.features]})
     content = flatbuffer.write({"features": signature})
-    blanks = _blanks(split.tail, flatbuffer.locate(content)[0])
+    blanks = blanks_of(split.tail, flatbuffer.locate(content)[0])
     return gzip.compress(content, mtime=0), Template(file=file, blanks=blanks)
 
 
-def export_template(split: Split, file: str, embed: bytes | None) -> tuple[bytes, Template]:
-    """One uint8 image in, probabilities out. Frozen weights are copied from `embed` later."""
+def export_template(
+    split: Split, file: str, embed: bytes | None, head_last: bool
+) -> tuple[bytes, Template]:
+    """One uint8 image in, probabilities out. Frozen weights are copied from `embed` later.
+
+    With `head_last`, the head's kernel ends the file, so an export drops the unused slots' bytes.
+    """
     image = Tensor((1, *split.network.input_shape), dtype="UINT8")
     values = {INPUT: graph.to_float(image)}
     lowering = _FixedPass(split.network.weights, blank=True)
@@ -111,12 +117,13 @@ def export_template(split: Split, file: str, embed: bytes | None) -> tuple[bytes
     content = flatbuffer.write(
         {"serving_default": Signature({"image": image}, {"probabilities": probabilities})},
         metadata={"TFLITE_METADATA": metadata.classifier_metadata(split.network.input_shape)},
+        last=f"{LOGITS}:k" if head_last else None,
     )
     data, shapes = flatbuffer.locate(content)
     sources = flatbuffer.locate(embed)[0] if embed else {}
     template = Template(
         file=file,
-        blanks=_blanks(tail, data),
+        blanks=blanks_of(tail, data),
         copies=[
             Copy(source=sources[name], target=data[name], size=n) for name, n in frozen.items()
         ],

@@ -20,11 +20,14 @@ class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
     def __init__(self, data: bytes) -> None:
         super().__init__()
         self.data = np.frombuffer(data, np.uint8) if data else None
+        self._packed_at = None
 
     def Pack(self, builder: Any) -> Any:  # noqa: N802
-        if self.data is not None:
-            builder.Prep(16, len(self.data))
-        return super().Pack(builder)
+        if self._packed_at is None:
+            if self.data is not None:
+                builder.Prep(16, len(self.data))
+            self._packed_at = super().Pack(builder)
+        return self._packed_at
 
 
 def _table(kind: str, **fields: Any) -> Any:
@@ -110,8 +113,12 @@ def write(
     signatures: Mapping[str, Signature],
     initialiser: Sequence[Op] = (),
     metadata: Mapping[str, bytes] | None = None,
+    last: str | None = None,
 ) -> bytes:
-    """A model with these signatures. `initialiser` runs once, before the first of them does."""
+    """A model with these signatures. `initialiser` runs once, before the first of them does.
+
+    The data of the constant named `last` ends the file, so that it can be cut short later.
+    """
     writer = _Writer()
     once = Op("CALL_ONCE", (), "CallOnceOptions", {"initSubgraphIndex": len(signatures)})
     subgraphs: list[Any] = []
@@ -154,6 +161,9 @@ def write(
         metadata=entries or None,
     )
     builder = flatbuffers.Builder(1 << 20)
+    for tensor in subgraphs[0].tensors:
+        if tensor.name == last:
+            writer.buffers[tensor.buffer].Pack(builder)  # a flatbuffer is written from its end
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
 

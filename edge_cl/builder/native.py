@@ -59,6 +59,15 @@ def _layer_norm(node: Node, x: Any, gamma: Any) -> Any:
     return (x - mean) * tf.math.rsqrt(variance + node.attrs["epsilon"]) * gamma
 
 
+def _attention(node: Node, x: Any) -> Any:
+    tokens, _, width = node.shape
+    heads = node.attrs["heads"]
+    by_head = tf.transpose(tf.reshape(x, (-1, tokens, 3 * heads, width // heads)), (0, 2, 1, 3))
+    queries, keys, values = tf.split(by_head, 3, 1)
+    shares = tf.nn.softmax(tf.matmul(queries * (width // heads) ** -0.5, keys, transpose_b=True))
+    return tf.reshape(tf.transpose(tf.matmul(shares, values), (0, 2, 1, 3)), (-1, *node.shape))
+
+
 def _crop(node: Node, x: Any) -> Any:
     (top, _), (left, _) = node.attrs["amounts"]
     return tf.slice(x, (0, top, left, 0), (-1, *node.shape))
@@ -68,6 +77,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     "conv": _conv,
     "depthwise": _depthwise,
     "dense": lambda n, x, kernel: tf.tensordot(x, kernel, 1),
+    "attention": _attention,
     "max_pool": _pool(tf.nn.max_pool2d),
     "average_pool": _pool(tf.nn.avg_pool2d),
     "global_average": lambda n, x: tf.reshape(tf.reduce_mean(x, (1, 2)), (-1, *n.shape)),

@@ -123,7 +123,8 @@ def fuse(network: Network) -> Network:
     nodes: dict[str, Node] = {}
     for node in live:
         before = nodes.get(node.inputs[0])
-        if before and node.op == "identity" and readers[before.name] == 1 and not before.activation:
+        fusible = node.op == "identity" and not node.bias
+        if before and fusible and readers[before.name] == 1 and not before.activation:
             takes_norm = before.op in LINEAR_OPS and not before.norm
             if not node.norm or (takes_norm and _same_side(before, node, network)):
                 del nodes[before.name]

@@ -27,13 +27,17 @@ def write_bundle(
     exemplars: tuple[Array, Array] | None = None,
     saved_model: bool = False,
     abilities: Sequence[str] = (),
+    head_last: bool = False,
 ) -> Bundle:
-    """`classes` names the head's first slots, and `exemplars` are images with their slots."""
+    """`classes` names the head's first slots, and `exemplars` are images with their slots.
+
+    `head_last` keeps the exports of a head with many unused slots small.
+    """
     split, abilities = Split.of(network), sorted(set(abilities))
     state = state_shapes(split, abilities)
     folder.mkdir(parents=True, exist_ok=True)
     embed = fixed.embed_model(split) if split.frozen else None
-    export, export_template = fixed.export_template(split, "export.tflite.gz", embed)
+    export, export_template = fixed.export_template(split, "export.tflite.gz", embed, head_last)
     contents = {
         "model.tflite": trainable_model(split, batch_size, abilities),
         export_template.file: export,

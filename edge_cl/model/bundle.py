@@ -32,6 +32,11 @@ def checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
+def id_of_manifest(content: bytes) -> str:
+    """A bundle's id, from the bytes of its manifest, which holds the other files' checksums."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
@@ -64,7 +69,7 @@ class Bundle:
     @property
     def id(self) -> str:
         """The same for every copy of this bundle."""
-        return checksum(self.folder / MANIFEST_FILE)[:16]
+        return id_of_manifest((self.folder / MANIFEST_FILE).read_bytes())
 
     @property
     def spec(self) -> ModelSpec:

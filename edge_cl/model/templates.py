@@ -46,8 +46,9 @@ def fill(
         for offset, value in zip(
             (blank.kernel_at, blank.bias_at), folded(blank.fold, weights), strict=True
         ):
-            struct.pack_into(
-                "<I", content, offset - 4, value.nbytes
-            )  # a vector's length precedes it
-            content[offset : offset + value.nbytes] = value.tobytes()
+            (room,) = struct.unpack_from("<I", content, offset - 4)  # a vector's length precedes it
+            struct.pack_into("<I", content, offset - 4, value.nbytes)
+            ends_the_file = offset + room == len(content)
+            replaced = room if ends_the_file else value.nbytes
+            content[offset : offset + replaced] = value.tobytes()
     return bytes(content)

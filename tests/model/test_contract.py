@@ -7,17 +7,27 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edge_cl.model.backends import open_model
+from edge_cl.model.backends import BACKENDS, open_model
 from edge_cl.model.bundle import STARTER, Bundle
 from edge_cl.model.litert import Interpreter
 from edge_cl.model.predictor import Predictor
+from edge_cl.model.ready import READY_MODELS
 from edge_cl.model.templates import fill
 from edge_cl.records import HEAD_KERNEL, MASKED, Step, at_rest
+from tests.model.ready_models import ready_bundle
 
 RELEASED = Path(__file__).parents[1] / "released"
+LATENT_POOLS = {}
 needs_tensorflow = pytest.mark.skipif(
     not importlib.util.find_spec("tensorflow"), reason="no TensorFlow"
 )
+
+
+def ready_case(name, backend):
+    """The ready models share their training graph, so the smallest stands for all in a quick run."""
+    marks = [needs_tensorflow] if backend == "tensorflow" else []
+    slow = [] if name == "mobilenetv4-small" else [pytest.mark.full]
+    return pytest.param((name, backend), id=f"{name}-{backend}", marks=marks + slow)
 
 
 @pytest.fixture(
@@ -26,11 +36,13 @@ needs_tensorflow = pytest.mark.skipif(
         pytest.param((RELEASED / "bundle-1-head", "litert"), id="head"),
         pytest.param((STARTER, "litert"), id="starter"),
         pytest.param((STARTER, "tensorflow"), id="starter-tensorflow", marks=needs_tensorflow),
+        *(ready_case(name, backend) for name in READY_MODELS for backend in BACKENDS),
     ]
 )
 def fresh(request):
-    folder, backend = request.param
-    return lambda: open_model(Bundle.open(folder), backend, threads=1)
+    source, backend = request.param
+    bundle = ready_bundle(source) if source in READY_MODELS else Bundle.open(source)
+    return lambda: open_model(bundle, backend, threads=1)
 
 
 def images_for(model, count, seed=0):
@@ -42,12 +54,24 @@ def images_for(model, count, seed=0):
     return images, labels
 
 
+def is_ready(model):
+    return model.bundle.manifest.network in READY_MODELS
+
+
+def latents_for(model, count, seed=0):
+    """Of `images_for`. A pretrained backbone is slow, so its latents come from a pool of 12."""
+    if not is_ready(model):
+        return model.embed(images_for(model, count, seed)[0])
+    if model.bundle.id not in LATENT_POOLS:
+        LATENT_POOLS[model.bundle.id] = model.embed(images_for(model, 12)[0])
+    return LATENT_POOLS[model.bundle.id][(np.arange(count) + 3 * seed) % 12]
+
+
 def step_for(model, count=32, seed=0, **options):
-    images, labels = images_for(model, count, seed)
     offsets = np.where(np.arange(model.spec.max_classes) < 3, 0, MASKED)
     return Step(
-        model.embed(images),
-        labels,
+        latents_for(model, count, seed),
+        np.arange(count) % 3,
         offsets,
         **{"learning_rate": 0.02, "noise_seed": seed} | options,
     )
@@ -62,8 +86,9 @@ def assert_same(first, second, **tolerance):
 @pytest.mark.parametrize("momentum", [0.0, 0.9])
 def test_training_lowers_the_loss(fresh, momentum):
     model = fresh()
+    rate = 0.02 if is_ready(model) else 0.2  # a ready model's features are longer
     losses = [
-        model.train(step_for(model, seed=i, momentum=momentum, learning_rate=0.2 * (1 - momentum)))
+        model.train(step_for(model, seed=i, momentum=momentum, learning_rate=rate * (1 - momentum)))
         for i in range(60)
     ]
     assert np.mean(losses[-5:]) < 0.9 * losses[0]
@@ -73,7 +98,7 @@ def test_training_lowers_the_loss(fresh, momentum):
 def test_an_image_scores_the_same_alone_in_any_batch_and_twice(fresh, count):
     model = fresh()
     model.train(step_for(model))
-    latents = model.embed(images_for(model, count)[0])
+    latents = latents_for(model, count)
     together = model.infer(latents)
     assert together.logits.shape == (count, model.spec.max_classes)
     assert together.features.shape == (count, model.spec.feature_size)

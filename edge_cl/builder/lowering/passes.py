@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from edge_cl.builder import graph
 from edge_cl.builder.graph import Tensor
-from edge_cl.builder.lowering import convolution, normalisation, pooling, simple
+from edge_cl.builder.lowering import attention, convolution, normalisation, pooling, simple
 from edge_cl.builder.lowering.activations import ACTIVATIONS, CLAMPS
 from edge_cl.builder.lowering.context import Context, Lowering, sum_to
 from edge_cl.builder.network import Node
@@ -15,6 +15,7 @@ OPS: dict[str, Lowering] = {
     "conv": convolution.conv,
     "depthwise": convolution.depthwise,
     "dense": convolution.dense,
+    "attention": attention.self_attention,
     "max_pool": pooling.max_pool,
     "average_pool": pooling.average_pool,
     "global_average": pooling.global_average,

@@ -1,0 +1,35 @@
+"""Each ready model's backbone, input size and features. docs/models.md says how they were chosen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edge_cl.builder.network import Network, Node
+from edge_cl.builder.ready import dinov2, mobilenets, resnet
+from edge_cl.builder.ready.layers import Layers
+from edge_cl.records import Weights
+
+MAX_CLASSES = 1024
+
+
+@dataclass(frozen=True)
+class ReadyNetwork:
+    """A backbone, and `taps`: the positions of those of its outputs that become the features."""
+
+    backbone: Callable[[Layers], list[Node]]
+    input_side: int
+    taps: tuple[int, ...]
+
+    def network(self, weights: Weights) -> Network:
+        """With the backbone frozen. `weights` come from `read_timm_weights`."""
+        layers = Layers(weights, self.input_side)
+        outputs = self.backbone(layers)
+        return layers.network([outputs[tap] for tap in self.taps], MAX_CLASSES)
+
+
+NETWORKS = {
+    "mobilenetv4-small": ReadyNetwork(mobilenets.mobilenet_v4_small, 224, (1, 2, 4)),
+    "mobilenetv3-large": ReadyNetwork(mobilenets.mobilenet_v3_large, 224, (2, 4, 6)),
+    # The patches of blocks 4, 8 and 12, and the last class token.
+    "dinov2-small": ReadyNetwork(dinov2.dinov2_small, 224, (7, 15, 23, 22)),
+    "resnet18": ReadyNetwork(resnet.resnet18, 128, (1, 2, 3)),
+}

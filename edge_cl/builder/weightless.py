@@ -1,0 +1,44 @@
+"""Write a network as a weightless bundle, which `model.weightless` describes and fills in."""
+
+import tempfile
+import zipfile
+from pathlib import Path
+
+from edge_cl.builder import fixed, flatbuffer
+from edge_cl.builder.network import Network, Split
+from edge_cl.builder.writing import write_bundle
+from edge_cl.model.bundle import MANIFEST_FILE
+from edge_cl.model.weightless import PLACES_FILE, WeightPlaces
+from edge_cl.records import Weights
+
+_EMBED_FILE = "embed.tflite"
+
+
+def write_weightless(network: Network, name: str, archive: Path) -> None:
+    """Build the bundle, for both backends, and archive it with its weights set to zero."""
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = write_bundle(network, Path(folder), name=name, saved_model=True, head_last=True)
+        names = [MANIFEST_FILE, *bundle.manifest.checksums]
+        files = {file: bytearray(Path(folder, file).read_bytes()) for file in names}
+    embed_offsets, _ = flatbuffer.locate(bytes(files[_EMBED_FILE]))
+    places = WeightPlaces(
+        layers={_EMBED_FILE: fixed.blanks_of(Split.of(network).frozen, embed_offsets)},
+        tensors={
+            file: offsets
+            for file, content in files.items()
+            if file != _EMBED_FILE and (offsets := _find_tensors(content, network.weights))
+        },
+    )
+    for file, offset, content in places.contents(network.weights):
+        files[file][offset : offset + len(content)] = bytes(len(content))
+    files[PLACES_FILE] = bytearray(places.model_dump_json().encode())
+    archive.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(archive, "w") as out:
+        for file, content in files.items():
+            out.writestr(zipfile.ZipInfo(file), content, zipfile.ZIP_DEFLATED, compresslevel=9)
+
+
+def _find_tensors(content: bytearray, weights: Weights) -> dict[str, int]:
+    """The offset of each tensor whose bytes are in `content`, other than those of zeros."""
+    found = {name: content.find(w.tobytes()) for name, w in weights.items() if w.any()}
+    return {name: offset for name, offset in found.items() if offset >= 0}

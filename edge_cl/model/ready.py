@@ -1,0 +1,134 @@
+"""Ready models: pretrained bundles that are known by name, and need no TensorFlow.
+
+The wheel holds each one without its weights. At first use they are downloaded and filled in,
+which gives an ordinary bundle in the user's cache.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+from edge_cl.errors import EdgeCLError, suggest
+from edge_cl.files import new_folder
+from edge_cl.model.bundle import Bundle
+from edge_cl.model.download import HubWeights, fetch
+from edge_cl.model.weightless import filled_bundle_id, unpack
+
+PRETRAINED_WEIGHTS = {
+    "mobilenetv4-small": HubWeights(
+        "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+        "331fb803779522b685cf942e15f914fb6741c1eb",
+        "7a7102ec18f62bbfb555b6fe829bbb5af749516b84174926c29ffdfdfc03aec4",
+    ),
+    "mobilenetv3-large": HubWeights(
+        "timm/mobilenetv3_large_100.ra_in1k",
+        "96f46a1c52932f27492dff66c72378eb99b443a7",
+        "f425af34cc1cead2b5d6211f789a1f30b94835dc32f9c0fcc5a916e4fd2dde85",
+    ),
+    "dinov2-small": HubWeights(
+        "timm/vit_small_patch14_dinov2.lvd142m",
+        "4610ca143709d58a633b6397a74412c2c3842454",
+        "04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081",
+    ),
+    "resnet18": HubWeights(
+        "timm/resnet18.a1_in1k",
+        "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    ),
+}
+READY_MODELS = tuple(PRETRAINED_WEIGHTS)
+DEFAULT_MODEL = "mobilenetv3-large"
+_ARCHIVES = Path(__file__).parents[1] / "assets" / "ready"
+
+
+def open_bundle(model: str | os.PathLike[str]) -> Bundle:
+    """The bundle in the folder `model`, or else the ready model of that name."""
+    found = _folder_or_name(model)
+    return Bundle.open(found) if isinstance(found, Path) else _open_ready(found)
+
+
+def bundle_id(model: str | os.PathLike[str]) -> str:
+    """`open_bundle(model).id`, without downloading or writing anything."""
+    found = _folder_or_name(model)
+    return Bundle.open(found).id if isinstance(found, Path) else filled_bundle_id(archive_of(found))
+
+
+def archive_of(name: str) -> Path:
+    """The weightless bundle that ships in the wheel."""
+    return _ARCHIVES / f"{name}.zip"
+
+
+def cache_of(name: str) -> Path:
+    """The folder for a ready model's download and bundle. `EDGE_CL_DATA` moves it."""
+    import pooch  # noqa: PLC0415  (slow to import, and a STATE that exists never needs it)
+
+    root = os.environ.get("EDGE_CL_DATA") or pooch.os_cache("edge-cl")
+    return Path(root).expanduser() / "models" / name
+
+
+def _folder_or_name(model: str | os.PathLike[str]) -> Path | str:
+    given = os.fspath(model)
+    path = os.path.expanduser(given)  # noqa: PTH111  (pathlib raises for an unknown user)
+    if given and os.path.exists(path):  # noqa: PTH110  (pathlib raises for an overlong name)
+        return Path(path)
+    if given in READY_MODELS:
+        return given
+    advice = suggest(given, READY_MODELS)
+    if advice.startswith("Did you mean"):
+        advice += f" The ready models are {', '.join(READY_MODELS)}."
+    raise EdgeCLError(
+        f"{given}: expected a bundle from `edge-cl build` or the name of a ready model, "
+        f"found no such folder or name. {advice}"
+    )
+
+
+def _open_ready(name: str) -> Bundle:
+    from filelock import FileLock  # noqa: PLC0415  (slow to import)
+
+    expected_id = filled_bundle_id(archive_of(name))
+    folder = cache_of(name) / expected_id
+    try:
+        if bundle := _if_intact(folder, expected_id):
+            return bundle  # without the lock, so that a read-only cache works
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.parent / "lock"):
+            return _if_intact(folder, expected_id) or _make_bundle(name, folder, expected_id)
+    except OSError as error:
+        raise EdgeCLError(
+            f"Cannot keep the model '{name}' in {folder.parent}: {error.strerror or error}. "
+            "To use another folder, set EDGE_CL_DATA."
+        ) from error
+
+
+def _if_intact(folder: Path, expected_id: str) -> Bundle | None:
+    """The bundle in `folder`, unless it is missing or any of its files is damaged."""
+    try:
+        bundle = Bundle.open(folder)
+        for file in bundle.manifest.checksums:
+            bundle.checked(file)
+    except (EdgeCLError, FileNotFoundError):  # another process may be replacing it
+        return None
+    return bundle if bundle.id == expected_id else None
+
+
+def _make_bundle(name: str, folder: Path, expected_id: str) -> Bundle:
+    """Download and fill in the weights. The caller holds the lock."""
+    from edge_cl.model.timm_weights import read_timm_weights  # noqa: PLC0415  (needed once)
+
+    cache, archive = folder.parent, archive_of(name)
+    # A damaged bundle goes, and so do the drafts and partial downloads of a killed process.
+    for leftover in [folder, *cache.glob(".*.part")]:
+        shutil.rmtree(leftover, ignore_errors=True)
+    for leftover in cache.glob("tmp*"):
+        leftover.unlink()
+    download = fetch(PRETRAINED_WEIGHTS[name], cache)
+    with new_folder(folder) as draft:
+        places = unpack(archive, draft)
+        side = Bundle.open(draft).manifest.input_shape[0]
+        places.fill_in(draft, read_timm_weights(download, side))
+        if not _if_intact(draft, expected_id):
+            raise EdgeCLError(
+                f"{archive}: with the weights filled in, this model does not match its "
+                "checksums. Install edge-cl again."
+            )
+    return Bundle.open(folder)

@@ -1,0 +1,94 @@
+"""The ready models, with their real weights. Those that need them skip without Hugging Face."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edge_cl.model.backends import open_model
+from edge_cl.model.bundle import Bundle
+from edge_cl.model.export import export
+from edge_cl.model.litert import Interpreter
+from edge_cl.model.predictor import Predictor
+from edge_cl.model.ready import DEFAULT_MODEL, READY_MODELS, archive_of, bundle_id
+from edge_cl.model.weightless import unpack
+from edge_cl.records import HEAD_BIAS, HEAD_KERNEL
+from tests.model.ready_models import ready_bundle
+from tests.model.synthetic_image import synthetic_image
+
+TIMM = json.loads((Path(__file__).parent / "timm_features.json").read_text())
+every_model = pytest.mark.parametrize("name", READY_MODELS)
+
+
+def image_for(bundle):
+    return synthetic_image(bundle.manifest.input_shape[0])
+
+
+@every_model
+def test_its_features_are_timms(name):
+    bundle = ready_bundle(name)
+    features = Predictor(bundle, threads=1).features(image_for(bundle))
+    np.testing.assert_allclose(features[:: TIMM["every"]], TIMM["features"][name], atol=1e-4)
+
+
+@every_model
+@pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="no TensorFlow")
+def test_its_features_are_timms_on_tensorflow_too(name):
+    bundle = ready_bundle(name)
+    images = np.stack([255 - image_for(bundle), image_for(bundle)])
+    latent = open_model(bundle, "tensorflow", threads=1).embed(images)[1]
+    expected = TIMM["features"][name]
+    np.testing.assert_allclose(latent[:: TIMM["every"]], expected, rtol=1e-3, atol=1e-4)  # float16
+
+
+@every_model
+def test_an_export_scores_the_last_slot_and_has_no_room_for_unused_ones(name, tmp_path):
+    bundle = ready_bundle(name)
+    manifest, image = bundle.manifest, image_for(bundle)
+    shape = (manifest.feature_size, manifest.max_classes)
+    kernel = np.random.default_rng(0).normal(0, 0.05, shape).astype(np.float32)
+    weights = {HEAD_KERNEL: kernel, HEAD_BIAS: kernel[0]}
+    written = export(bundle, weights, {"first": 0, "last": 1023}, [], tmp_path)
+    odds = np.exp((Predictor(bundle, threads=1).features(image) @ kernel + kernel[0])[[0, 1023]])
+    found = Interpreter(written.model, 1)("serving_default", {"image": image[None]})
+    np.testing.assert_allclose(found["probabilities"][0], odds / odds.sum(), atol=1e-4)
+    assert written.model.stat().st_size < bundle.role("embed").stat().st_size + 50_000
+
+
+@every_model
+def test_the_wheel_has_a_small_archive_with_zeros_for_weights(name, tmp_path):
+    places = unpack(archive_of(name), tmp_path)
+    manifest = Bundle.open(tmp_path).manifest
+    assert (manifest.network, manifest.format_version, manifest.max_classes) == (name, 1, 1024)
+    assert manifest.feature_size <= 2048  # the closed-form head's limit
+    assert archive_of(name).stat().st_size < 400_000
+    for file in (*places.layers, *places.tensors):
+        assert np.count_nonzero(np.fromfile(tmp_path / file, np.uint8)) < 100_000, file
+
+
+def test_released_models_keep_their_ids():
+    """A STATE that is opened with `--model NAME` must still find its own bundle under that name."""
+    assert {name: bundle_id(name) for name in READY_MODELS} == {
+        "mobilenetv4-small": "06047c966e6fa66e",
+        "mobilenetv3-large": "5ab41abaf70a0051",
+        "dinov2-small": "4c2ae6ea8a8c07d2",
+        "resnet18": "8ec179ca5392489a",
+    }
+
+
+def test_each_name_has_its_archive_and_each_archive_its_name():
+    archives = list(archive_of(DEFAULT_MODEL).parent.iterdir())
+    assert sorted(path.stem for path in archives) == sorted(READY_MODELS)
+    assert all(map(zipfile.is_zipfile, archives))
+
+
+def test_the_names_are_known_without_loading_a_runtime_or_a_downloader():
+    program = "import sys, edge_cl.model.ready; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    heavy = {"tensorflow", "ai_edge_litert", "tflite_runtime", "pooch", "requests", "safetensors"}
+    assert not heavy.intersection(loaded)

@@ -1,0 +1,28 @@
+"""Build the ready models' weightless bundles, which ship in the wheel.
+
+    python tools/make_ready_models.py [NAME ...]
+
+It needs the `build` extra and Hugging Face. A rebuilt model has a new bundle id, because
+TensorFlow does not write the same SavedModel twice. So rebuild only a model that is to change.
+"""
+
+import sys
+
+from edge_cl.builder.ready.networks import NETWORKS
+from edge_cl.builder.weightless import write_weightless
+from edge_cl.model.download import fetch
+from edge_cl.model.ready import PRETRAINED_WEIGHTS, READY_MODELS, archive_of, cache_of, open_bundle
+from edge_cl.model.timm_weights import read_timm_weights
+
+
+def make(name: str) -> None:
+    download, recipe = fetch(PRETRAINED_WEIGHTS[name], cache_of(name)), NETWORKS[name]
+    network = recipe.network(read_timm_weights(download, recipe.input_side))
+    write_weightless(network, name, archive_of(name))
+    bundle = open_bundle(name)  # fills it in as a user would, and checks the result
+    print(f"{name}: bundle {bundle.id}, {archive_of(name).stat().st_size / 1e3:.0f} kB")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or READY_MODELS:
+        make(name)
