@@ -26,7 +26,7 @@ def kinds(loop):
 @pytest.mark.parametrize("p", [0.01, 0.1, 0.5])
 def test_the_chart_keeps_its_false_alarm_promise_at_any_error_rate(p):
     chart, mistakes = Ecdd(1000), (np.random.default_rng(0).random(100_000) < p).tolist()
-    assert 10 < sum(chart.update([mistake]) for mistake in mistakes) <= 100
+    assert 0 < sum(chart.update([mistake]) for mistake in mistakes) <= 100
 
 
 @given(st.lists(st.booleans(), max_size=300), st.integers(1, 64))

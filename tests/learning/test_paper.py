@@ -165,7 +165,7 @@ def test_a_memory_keeps_its_budget_and_a_fair_share_for_each_class(policy, batch
         seen += labels
     assert sum(map(len, memory.classes.values())) == min(20, len(seen))
     assert all(len(memory.classes[c]) >= min(seen.count(c), 20 // 5) for c in set(seen))
-    memory.forget(Removal(0))
+    memory.forget(Removal(classes={0}))
     assert 0 not in memory.classes
     assert set(memory.state.features) <= {e.id for held in memory.classes.values() for e in held}
 

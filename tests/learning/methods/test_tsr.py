@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from edge_cl.learning.batches import labels_of, latents_of
+from edge_cl.learning.batches import Removal, labels_of, latents_of
 from edge_cl.learning.methods.recognition import bound
 from edge_cl.records import Batch
 from tests.learning.methods.bench import (
@@ -71,7 +71,7 @@ def test_owm_protects_what_the_bundle_came_knowing():
 def test_a_slot_keeps_its_weights_until_its_class_is_removed():
     loop, source = loop_of("owm", owm=FROZEN), Source()
     feed(loop, source.batch(0), source.batch(1))
-    loop.remove(0)
+    loop.forget(Removal(classes={0}))
     feed(loop, source.batch(0))
     first, second, third = (state["head.kernel"] for state in loop.context.model.before)
     np.testing.assert_allclose(first, second)
@@ -176,7 +176,7 @@ def test_an_unknown_class_waits_for_a_full_buffer_or_a_flush():
     assert [step.labels.tolist() for step in steps] == [[0] * 4, [0]]
     list(loop.flush())
     assert steps[-1].labels.tolist() == [1] * 3
-    assert loop.flush() is None
+    assert not list(loop.flush())
 
 
 @pytest.mark.parametrize(
