@@ -8,21 +8,30 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from edge_cl.cli.options import AsJson
+from edge_cl.cli.options import MODEL, MODEL_HELP, AsJson
 from edge_cl.cli.output import print_json
 from edge_cl.device.doctor.finding import Finding
 from edge_cl.errors import EdgeCLError
 
 _BOARD_HELP = "pi-zero-2w, pi-4, pi-5, jetson-nano, jetson-orin-nano, jetson-agx-orin, or a file."
+_SUBJECT = "[STATE|NAME|BUNDLE]"
 Config = Annotated[Path | None, Option(metavar="FILE", help="The settings of `serve`.")]
 
 
 def pack(
-    subject: Annotated[
-        Path, Argument(metavar="BUNDLE|STATE", help="What to deploy.", show_default=False)
-    ],
     board: Annotated[str, Option(metavar="NAME", help=_BOARD_HELP)],
     out: Annotated[Path, Option(metavar="KIT", help="The archive to write, such as kit.tar.gz.")],
+    subject: Annotated[
+        str | None,
+        Argument(
+            metavar=_SUBJECT,
+            help="What to deploy; by default mobilenetv3-large, or mobilenetv4-small on a board "
+            "that has no memory for it.",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar=MODEL, help=f"The same as the argument: {MODEL_HELP}.")
+    ] = None,
     system: Annotated[
         str | None,
         Option(
@@ -36,12 +45,13 @@ def pack(
     """Make an archive that installs the service on a board, offline."""
     from edge_cl.boards import load_board
     from edge_cl.device.kit import pack as packing
-    from edge_cl.device.kit.payload import Payload
     from edge_cl.device.kit.systems import choose_system
 
+    if subject is not None and model is not None:
+        raise EdgeCLError(f"Expected one thing to pack, found '{subject}' and --model '{model}'.")
     profile = load_board(board)
     target = choose_system(profile, system)
-    packing.pack(Payload.open(subject), profile, target, config, out)
+    packing.pack(model if subject is None else subject, profile, target, config, out)
     installer = f"./{packing.folder_name(out)}/install.sh"
     print(
         f"Wrote {out} ({out.stat().st_size / 1e6:.0f} MB) for {profile.name} with {target.title} "
@@ -51,7 +61,7 @@ def pack(
 
 
 def _findings(
-    subject: Path | None, board: str | None, config: Path | None, profile: Path | None
+    subject: str | None, board: str | None, config: Path | None, profile: Path | None
 ) -> Iterator[Finding]:
     from edge_cl.boards import load_board
     from edge_cl.device.doctor.installation import Machine, check_installation
@@ -66,8 +76,8 @@ def _findings(
 
 def doctor(
     subject: Annotated[
-        Path | None,
-        Argument(metavar="[BUNDLE|STATE]", help="What to try; by default the starter bundle."),
+        str | None,
+        Argument(metavar=_SUBJECT, help="What to try; by default the starter bundle."),
     ] = None,
     board: Annotated[str | None, Option(metavar="NAME", help=_BOARD_HELP)] = None,
     config: Config = None,

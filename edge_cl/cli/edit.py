@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-import edge_cl
-from edge_cl.cli.options import AsJson, State
+from edge_cl.cli.options import AsJson, State, open_state
 from edge_cl.cli.output import print_json, print_table
 
 classes = Typer(help="Rename, merge and delete classes.", no_args_is_help=True)
@@ -19,7 +18,7 @@ Name = Annotated[str, Argument(metavar="CLASS")]
 @classes.command("rename")
 def rename_class(state: State, name: Name, new_name: Annotated[str, Argument()]) -> None:
     """Give a class another name."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         learner.rename_class(name, new_name)
     print(f"Renamed '{name}' to '{new_name}'.")
 
@@ -27,7 +26,7 @@ def rename_class(state: State, name: Name, new_name: Annotated[str, Argument()])
 @classes.command("merge")
 def merge_classes(state: State, name: Name, into: Annotated[str, Argument()]) -> None:
     """Move the examples of CLASS into the class INTO."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         learner.merge_classes(name, into)
     print(f"Merged '{name}' into '{into}'.")
 
@@ -35,7 +34,7 @@ def merge_classes(state: State, name: Name, into: Annotated[str, Argument()]) ->
 @classes.command("delete")
 def delete_class(state: State, name: Name) -> None:
     """Delete a class and its examples. `undo` brings them back for seven days."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         learner.delete_class(name)
     print(f"Deleted '{name}'.")
 
@@ -47,7 +46,7 @@ def list_examples(
     as_json: AsJson = False,
 ) -> None:
     """Show each example's id, label and origin."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         found = learner.examples(name)
     keys = ("id", "label", "source", "from_bundle", "has_image", "retired")
     if as_json:
@@ -70,14 +69,14 @@ def relabel_example(
     state: State, example: Annotated[int, Argument(metavar="ID")], name: Name
 ) -> None:
     """Move an example to another class, which may be new."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         print(f"It is now example {learner.relabel_example(example, name)}, of '{name}'.")
 
 
 @examples.command("delete")
 def delete_examples(state: State, ids: Annotated[list[int], Argument(metavar="ID...")]) -> None:
     """Delete examples. `undo` brings them back for seven days."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         learner.delete_example(*ids)
     print(f"Deleted {len(set(ids))}.")
 
@@ -89,7 +88,7 @@ def write_examples(
     """Write the kept images out as class folders, each named by its id. Retired ones are left out."""
     from edge_cl.data.folders import write_class_folders
 
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         kept = (e for e in learner.examples() if not e.from_bundle and not e.retired)
         count = write_class_folders(
             out, ((e.label, e.id, image) for e in kept if (image := learner.image(e.id)))

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import edge_cl
-from edge_cl.cli.options import AsJson, State
+from edge_cl.cli.options import AsJson, State, open_state
 from edge_cl.cli.output import print_json, print_table
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ def actions(
     as_json: AsJson = False,
 ) -> None:
     """List what was taught, edited and retired, newest first."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         found = learner.actions(limit)
     if as_json:
         print_json([asdict(action) for action in found])
@@ -41,7 +41,7 @@ def undo(
     ] = None,
 ) -> None:
     """Take an action back, as if it had never been done."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         undone = learner.undo(action, since=since)
     for taken_back in undone.actions[:_SHOWN_ACTIONS]:
         print(f"Undid action {taken_back.id}: {taken_back.summary}.")
@@ -54,7 +54,7 @@ def undo(
 
 def purge(state: State) -> None:
     """Erase every deleted example now. No undo brings them back."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         print(f"Erased {learner.purge()} deleted examples for good.")
     for damaged in sorted(state.expanduser().glob("state.db.damaged-*")):
         log.warning("%s may still hold them. Delete it if you no longer need it.", damaged)
@@ -67,7 +67,7 @@ def rollback(
     ] = None,
 ) -> None:
     """Go back to earlier weights, and keep every label. To take labels back, use `undo`."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         print(f"Restored the weights of snapshot {learner.rollback(to)}.")
     folder = shlex.quote(str(state))
     print(
@@ -79,4 +79,4 @@ def rollback(
 def repair(state: State) -> None:
     """Check a STATE. If it is damaged, save all that is sound, and say what was lost."""
     print(edge_cl.Learner.repair(state))
-    edge_cl.Learner.open(state).close()  # makes again what can be made again
+    open_state(state).close()  # makes again what can be made again

@@ -1,16 +1,32 @@
 """The commands that teach a STATE, ask it and export it."""
 
 import logging
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 import edge_cl
-from edge_cl.cli.options import AsJson, Backend, BackendName, Data, SettingsFile, State, Threads
+from edge_cl.cli.options import (
+    MODEL,
+    MODEL_HELP,
+    AsJson,
+    Backend,
+    BackendName,
+    Data,
+    NewModel,
+    SettingsFile,
+    State,
+    Threads,
+    open_state,
+)
 from edge_cl.cli.output import print_json, print_table, progress_bars
 from edge_cl.errors import EdgeCLError, ImageError
+
+if TYPE_CHECKING:
+    from edge_cl.data.images import ImageSource
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +39,24 @@ _NOTES = {
 }
 
 
+def _check_any_readable(images: "Sequence[ImageSource]") -> None:
+    """Refuse useless DATA before a model is downloaded or a STATE is made for it."""
+    from edge_cl.data.images import load_image
+
+    errors = []
+    for image in images:
+        try:
+            load_image(image)
+            return
+        except ImageError as error:
+            errors.append(str(error))
+    raise ImageError(f"No image could be learned. {' '.join(errors[:3])}")
+
+
 def learn(
     state: State,
     data: Data,
-    model: Annotated[
-        Path | None, Option(metavar="BUNDLE", help="Creates STATE from this bundle.")
-    ] = None,
+    model: NewModel = None,
     strategy: Strategy = None,
     settings: SettingsFile = None,
     quota_mb: Annotated[
@@ -43,6 +71,7 @@ def learn(
 
     dataset = load_dataset(data)
     images, labels = dataset.to_learn()
+    _check_any_readable(images)
     with (
         edge_cl.Learner.open(
             state,
@@ -71,7 +100,9 @@ def learn(
 
 def relearn(
     state: State,
-    model: Annotated[Path | None, Option(metavar="BUNDLE", help="Move to this bundle.")] = None,
+    model: Annotated[
+        str | None, Option(metavar=MODEL, help=f"Move to this model: {MODEL_HELP}.")
+    ] = None,
     strategy: Annotated[str | None, Option(metavar="NAME", help="Change to this strategy.")] = None,
     settings: SettingsFile = None,
     backend: Backend = BackendName.litert,
@@ -81,7 +112,7 @@ def relearn(
     from edge_cl.config import read_yaml
 
     values = read_yaml(settings) if settings else None
-    with edge_cl.Learner.open(state, backend=backend.value, threads=threads) as learner:
+    with open_state(state, backend.value, threads) as learner:
         with progress_bars() as update:
             used = learner.relearn(
                 model, strategy=strategy, settings=values, progress=partial(update, "learning")
@@ -105,7 +136,7 @@ def predict(
     if not paths:
         raise EdgeCLError(f"{', '.join(images)}: expected images, found no file.")
     answers = []
-    with edge_cl.Learner.open(state, threads=threads) as learner:
+    with open_state(state, threads=threads) as learner:
         for path in paths:
             try:
                 answers.append((path, learner.predict(path)))
@@ -138,7 +169,7 @@ def evaluate(state: State, data: Data, as_json: AsJson = False, threads: Threads
     from edge_cl.learner import evaluation
 
     dataset = load_dataset(data)
-    with edge_cl.Learner.open(state, threads=threads) as learner:
+    with open_state(state, threads=threads) as learner:
         result = evaluation.evaluate(learner.predict, dataset.to_evaluate())
     result["skipped"] = dataset.skipped + result["skipped"]
     report_skipped(result["skipped"])
@@ -158,7 +189,7 @@ def evaluate(state: State, data: Data, as_json: AsJson = False, threads: Threads
 
 def status(state: State, as_json: AsJson = False) -> None:
     """Show the classes, the snapshots and what happened lately."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         found = learner.status()
     if as_json:
         return print_json(found)
@@ -189,7 +220,7 @@ def export(
     ] = False,
 ) -> None:
     """Write what was learned as a plain TFLite model."""
-    with edge_cl.Learner.open(state) as learner:
+    with open_state(state) as learner:
         written = learner.export(out, int8=int8)
     size = written.model.stat().st_size / 1e6
     print(

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import edge_cl
+
 
 class BackendName(str, Enum):
     litert = "litert"
@@ -13,6 +15,18 @@ class BackendName(str, Enum):
 
 
 DATA_HELP = "An .npz, a folder of class folders, or a public data set's name."
+MODEL = "NAME|BUNDLE"
+MODEL_HELP = (  # spelt out, because importing the names would load numpy
+    "mobilenetv4-small, mobilenetv3-large, dinov2-small, resnet18, or a bundle from `build`"
+)
+NewModel = Annotated[
+    str | None,
+    Option(
+        "--model",
+        metavar=MODEL,
+        help=f"For a new STATE: {MODEL_HELP}. By default mobilenetv3-large.",
+    ),
+]
 State = Annotated[Path, Argument(metavar="STATE", help="A learner's folder.", show_default=False)]
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP, show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -23,3 +37,10 @@ Threads = Annotated[
 SettingsFile = Annotated[
     Path | None, Option("--settings", metavar="FILE.yaml", help="The strategy's settings.")
 ]
+
+
+def open_state(
+    state: Path, backend: str = "litert", threads: int | None = None
+) -> "edge_cl.Learner":
+    """Open a STATE that exists. Only `learn` and `serve` make one, so a mistyped name fails."""
+    return edge_cl.Learner.open(state, backend=backend, threads=threads, create=False)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from edge_cl.cli.options import State, Threads
+from edge_cl.cli.options import NewModel, State, Threads
 from edge_cl.errors import require
 
 _SOURCE_HELP = (
@@ -17,9 +17,7 @@ _SOURCE_HELP = (
 
 def serve(
     state: State,
-    model: Annotated[
-        Path | None, Option(metavar="BUNDLE", help="Creates STATE from this bundle.")
-    ] = None,
+    model: NewModel = None,
     config: Annotated[
         Path | None, Option(metavar="FILE", help="YAML: source, crop, fps, host, port and mqtt.")
     ] = None,

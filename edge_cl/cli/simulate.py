@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edge_cl.cli.options import DATA_HELP, BackendName, Threads
+from edge_cl.cli.options import DATA_HELP, MODEL, MODEL_HELP, BackendName, Threads
 from edge_cl.cli.output import print_table, progress_bars
 from edge_cl.errors import EdgeCLError
 
@@ -19,7 +19,7 @@ def simulate(
         Path | None, Argument(metavar="[EXPERIMENT.yaml]", help="Options win over this file.")
     ] = None,
     model: Annotated[
-        str | None, Option(metavar="BUNDLE", help="By default the starter bundle.")
+        str | None, Option(metavar=MODEL, help=f"{MODEL_HELP}. By default the offline starter.")
     ] = None,
     data: Annotated[str | None, Option("--data", metavar="DATA", help=DATA_HELP)] = None,
     scenario: Annotated[

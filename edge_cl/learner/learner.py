@@ -16,8 +16,8 @@ from edge_cl.learner.session import Scheduler, Session, settle
 from edge_cl.learner.status import status_of
 from edge_cl.learner.worker import Worker
 from edge_cl.learning import strategies
-from edge_cl.model.bundle import Bundle
 from edge_cl.model.export import Export, export
+from edge_cl.model.ready import bundle_id, open_bundle
 from edge_cl.names import class_name
 from edge_cl.state.actions import Action
 from edge_cl.state.edits import Edits, Undone
@@ -58,12 +58,14 @@ class Learner:
         quota_mb: float | None = None,
         backend: str = "litert",
         threads: int | None = None,
+        create: bool = True,
     ) -> "Learner":
-        """Open a STATE, or create it from the bundle `model`.
+        """Open a STATE, or create it from `model`: a bundle, a ready model's name, or the default.
 
+        With `create=False`, a missing STATE is an error.
         For one that exists, `model`, `strategy` and `settings` must be its own: `relearn` changes them.
         """
-        options = Options(model, strategy, settings, quota_mb, backend, threads)
+        options = Options(model, strategy, settings, quota_mb, backend, threads, create)
         session = open_session(state, options, _start)
         return cls(session, session)
 
@@ -181,8 +183,10 @@ class Learner:
         Returns how many there were. If it fails, the present model stays.
         """
         store = self._store
-        bundle = Bundle.open(Path(model).expanduser()) if model else store.bundle()
         name = strategies.canonical(strategy or store.meta.get("strategy"))
+        bundle = store.bundle()
+        if model and bundle_id(model) != bundle.id:
+            bundle = open_bundle(model)
         values = merged(store.meta.get("settings"), settings or {})
         check_runs(bundle, name, values, self._session.backend)
         return relearning.relearn(

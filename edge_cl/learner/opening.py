@@ -13,7 +13,8 @@ from edge_cl.learner.session import Session
 from edge_cl.learning import strategies
 from edge_cl.learning.settings import Settings
 from edge_cl.model.backends import open_model
-from edge_cl.model.bundle import Bundle
+from edge_cl.model.bundle import MANIFEST_FILE, Bundle
+from edge_cl.model.ready import bundle_id, open_bundle
 from edge_cl.state.adoption import adopt
 from edge_cl.state.repair import repair
 from edge_cl.state.store import Store, is_state
@@ -32,6 +33,7 @@ class Options:
     quota_mb: float | None = None
     backend: str = "litert"
     threads: int | None = None
+    create: bool = True
 
 
 def check_runs(bundle: Bundle, strategy: str, settings: Mapping[str, Any], backend: str) -> None:
@@ -47,16 +49,14 @@ def open_session(state: PathLike, options: Options, start: Callable[[Session], N
     validate(Settings, settings, "settings")
     if options.quota_mb is not None and not 0 < options.quota_mb < 1e9:
         raise EdgeCLError(f"The quota must be a positive number of MB, found {options.quota_mb}.")
-    bundle = Bundle.open(Path(options.model).expanduser()) if options.model else None
-    if bundle and not is_state(folder):
-        check_runs(bundle, strategy or strategies.DEFAULT, settings, options.backend)
-        with Store.creating(folder, bundle, strategy or strategies.DEFAULT, settings) as new:
-            adopt(new, bundle.manifest.classes, bundle.exemplars())
+    wanted_id = bundle_id(options.model) if options.model else None
+    if options.create and not is_state(folder):
+        _create(folder, options, strategy or strategies.DEFAULT)
 
     def attempt() -> Session:
         store = Store.open(folder)
         try:
-            _check_unchanged(store, bundle, strategy, settings)
+            _check_unchanged(store, wanted_id, strategy, settings)
             if options.quota_mb not in (None, store.quota_mb):
                 store.claim()
                 store.meta.put("quota_mb", options.quota_mb)
@@ -73,12 +73,25 @@ def open_session(state: PathLike, options: Options, start: Callable[[Session], N
         return attempt()
 
 
+def _create(folder: Path, options: Options, strategy: str) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):  # before any download
+        content = "a bundle" if (folder / MANIFEST_FILE).exists() else "other files"
+        raise EdgeCLError(
+            f"{folder}: expected a STATE, or a new or empty folder for one, "
+            f"found {content if folder.is_dir() else 'a file'}."
+        )
+    bundle, settings = open_bundle(options.model or None), options.settings or {}
+    check_runs(bundle, strategy, settings, options.backend)
+    with Store.creating(folder, bundle, strategy, settings) as new:
+        adopt(new, bundle.manifest.classes, bundle.exemplars())
+
+
 def _check_unchanged(
-    store: Store, bundle: Bundle | None, strategy: str | None, settings: Mapping[str, Any]
+    store: Store, wanted_id: str | None, strategy: str | None, settings: Mapping[str, Any]
 ) -> None:
     own, own_strategy = store.meta.get("settings"), store.meta.get("strategy")
     differences = {
-        "another bundle": bundle and bundle.id != store.bundle().id,
+        "another bundle": wanted_id and wanted_id != store.bundle().id,
         f"the strategy {own_strategy}": strategy not in (None, own_strategy),
         "other settings": settings
         and validate(Settings, merged(own, settings), "settings")

@@ -6,12 +6,14 @@ which gives an ordinary bundle in the user's cache.
 
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.files import new_folder
-from edge_cl.model.bundle import Bundle
+from edge_cl.model.bundle import MANIFEST_FILE, Bundle
 from edge_cl.model.download import HubWeights, fetch
+from edge_cl.model.manifest import Manifest
 from edge_cl.model.weightless import filled_bundle_id, unpack
 
 PRETRAINED_WEIGHTS = {
@@ -41,8 +43,8 @@ DEFAULT_MODEL = "mobilenetv3-large"
 _ARCHIVES = Path(__file__).parents[1] / "assets" / "ready"
 
 
-def open_bundle(model: str | os.PathLike[str]) -> Bundle:
-    """The bundle in the folder `model`, or else the ready model of that name."""
+def open_bundle(model: str | os.PathLike[str] | None) -> Bundle:
+    """The bundle in the folder `model`, or else the ready model of that name. None is the default."""
     found = _folder_or_name(model)
     return Bundle.open(found) if isinstance(found, Path) else _open_ready(found)
 
@@ -51,6 +53,14 @@ def bundle_id(model: str | os.PathLike[str]) -> str:
     """`open_bundle(model).id`, without downloading or writing anything."""
     found = _folder_or_name(model)
     return Bundle.open(found).id if isinstance(found, Path) else filled_bundle_id(archive_of(found))
+
+
+def manifest_of(model: str | os.PathLike[str] | None) -> Manifest:
+    """`open_bundle(model).manifest`, without downloading or writing anything."""
+    if isinstance(found := _folder_or_name(model), Path):
+        return Bundle.open(found).manifest
+    with zipfile.ZipFile(archive_of(found)) as files:
+        return Manifest.model_validate_json(files.read(MANIFEST_FILE))
 
 
 def archive_of(name: str) -> Path:
@@ -66,7 +76,9 @@ def cache_of(name: str) -> Path:
     return Path(root).expanduser() / "models" / name
 
 
-def _folder_or_name(model: str | os.PathLike[str]) -> Path | str:
+def _folder_or_name(model: str | os.PathLike[str] | None) -> Path | str:
+    if model is None:
+        return DEFAULT_MODEL
     given = os.fspath(model)
     path = os.path.expanduser(given)  # noqa: PTH111  (pathlib raises for an unknown user)
     if given and os.path.exists(path):  # noqa: PTH110  (pathlib raises for an overlong name)

@@ -11,6 +11,7 @@ from edge_cl.learning.settings import Settings
 from edge_cl.learning.strategies import check_deployable, make_strategy
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import STARTER, Bundle
+from edge_cl.model.ready import open_bundle
 from edge_cl.simulate.embedded import EmbeddedData
 from edge_cl.simulate.final_state import write_state
 from edge_cl.simulate.plan import Job
@@ -61,8 +62,9 @@ class Inputs:
         """Whatever would stop one of the jobs from starting is raised here, before the first."""
         experiment, first_seed = jobs[0].experiment, [j for j in jobs if j.seed == jobs[0].seed]
         board = load_board(experiment.board) if experiment.board else None
+        source = load_dataset(experiment.data)  # before a model is downloaded for it
         bundles = {
-            model: Bundle.open(Path(model).expanduser() if model else STARTER)
+            model: open_bundle(model or STARTER)
             for model in dict.fromkeys(job.model for job in jobs)
         }
         for job in first_seed:
@@ -70,7 +72,6 @@ class Inputs:
             strategy = make_strategy(name, Settings(**job.settings), bundles[job.model].spec)
             if board:
                 check_deployable(name, strategy)
-        source = load_dataset(experiment.data)
         shapes = dict.fromkeys(bundle.manifest.input_shape for bundle in bundles.values())
         decoded = {shape: source.decoded(shape) for shape in shapes}
         data = {model: decoded[bundle.manifest.input_shape] for model, bundle in bundles.items()}

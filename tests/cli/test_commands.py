@@ -93,8 +93,8 @@ def test_editing_writing_out_and_exporting(state, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["status", "nowhere"], "expected a STATE"),
-        (["learn", "new", "fashion-mnist-sample"], "--model"),
+        (["status", "new"], "expected a STATE"),
+        (["learn", "new", "fashion-mnist-sample", "--model", "resnet-18"], "mean 'resnet18'"),
         (["learn", "new", "fashion-mnist-sample", "--model", "photos"], "expected a bundle"),
         (["learn", "state", "fotos"], "no such file or folder"),
         (["learn", "state", "photos/zebra"], "a folder per class"),

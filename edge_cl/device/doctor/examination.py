@@ -37,12 +37,13 @@ def _check_model(payload: Payload, board: Board | None, profile: Path | None) ->
 
 
 def examine(
-    subject: Path | None, board: Board | None, config: Path | None, profile: Path | None
+    subject: str | Path | None, board: Board | None, config: Path | None, profile: Path | None
 ) -> Iterator[Finding]:
-    """`subject` is a bundle or a STATE. `profile` is where to write the measured speeds."""
-    payload, source = Payload.open(subject or STARTER), load_config(config, {}).source
+    """`subject` is a STATE, a bundle or a ready model. `profile` is for the measured speeds."""
+    source = load_config(config, {}).source
     if profile:
         training.check_profile_path(profile)
+    payload = Payload.open(subject or STARTER)
     yield from hardware.check_camera(source or (board.camera if board else None))
     yield from hardware.check_sensors(Sensors(board.thermal.zone_types if board else ())(), board)
     if payload.kind == "state":

@@ -9,11 +9,11 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from edge_cl.board_memory import check_fits
 from edge_cl.boards import Board
-from edge_cl.device.kit.payload import Payload
+from edge_cl.device.kit.payload import Payload, state_folder
 from edge_cl.device.kit.systems import System
 from edge_cl.device.kit.wheels import gather_wheels
+from edge_cl.device.model_choice import check_state_fits, model_for
 from edge_cl.device.service.config import load_config
 from edge_cl.device.service.sources import is_path
 from edge_cl.errors import EdgeCLError
@@ -83,12 +83,16 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def pack(payload: Payload, board: Board, system: System, config: Path | None, out: Path) -> None:
-    """Write the kit `out`, whole or not at all."""
+def pack(
+    subject: str | Path | None, board: Board, system: System, config: Path | None, out: Path
+) -> None:
+    """Write the kit `out`, whole or not at all. `subject` is as for `Payload.open`."""
     _check_destination(out)
     _check_config(config)
+    if state := state_folder(subject):
+        check_state_fits(board, state)
+    payload = Payload.open(state or model_for(board, subject))
     open_model(payload.bundle, board.backend)  # only checks that the backend can run it
-    check_fits(board, payload.bundle.manifest, payload.settings)
     out.parent.mkdir(parents=True, exist_ok=True)
     with (
         on_a_full_disk(out),

@@ -9,8 +9,24 @@ from typing import Any, Literal
 
 from edge_cl.errors import EdgeCLError, StorageError
 from edge_cl.model.bundle import MANIFEST_FILE, Bundle
+from edge_cl.model.ready import READY_MODELS, open_bundle
 from edge_cl.state.database import DATABASE_FILE
 from edge_cl.state.store import Store, is_state
+
+
+def state_folder(subject: str | Path | None) -> Path | None:
+    """The folder if `subject` is a STATE, or None if it is a model. Anything else is refused."""
+    if subject is None:
+        return None
+    if is_state(folder := Path(subject)):
+        return folder
+    if (folder / MANIFEST_FILE).is_file() or (subject in READY_MODELS and not folder.exists()):
+        return None
+    found = "neither" if folder.exists() else "no such folder"
+    raise EdgeCLError(
+        f"{subject}: expected a bundle or a STATE, found {found}. "
+        f"The ready models are {', '.join(READY_MODELS)}."
+    )
 
 
 @dataclass(frozen=True)
@@ -21,14 +37,13 @@ class Payload:
     settings: Mapping[str, Any]
 
     @classmethod
-    def open(cls, folder: Path) -> "Payload":
-        if is_state(folder):
+    def open(cls, subject: str | Path | None) -> "Payload":
+        """A STATE's or a bundle's folder, a ready model's name, or None for the default one."""
+        if folder := state_folder(subject):
             with closing(Store.open(folder)) as store:
                 return cls("state", folder, store.bundle(), store.meta.get("settings"))
-        if not (folder / MANIFEST_FILE).is_file():
-            found = "no such folder" if not folder.exists() else "neither"
-            raise EdgeCLError(f"{folder}: expected a bundle or a STATE, found {found}.")
-        return cls("bundle", folder, Bundle.open(folder), {})
+        bundle = open_bundle(subject)
+        return cls("bundle", bundle.folder, bundle, {})
 
     def verify(self) -> None:
         for name in self.bundle.manifest.checksums:

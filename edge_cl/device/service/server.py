@@ -15,8 +15,8 @@ from pathlib import Path
 
 import uvicorn
 
-from edge_cl.board_memory import check_fits
 from edge_cl.boards import Board
+from edge_cl.device.model_choice import check_state_fits, model_for
 from edge_cl.device.service import memory
 from edge_cl.device.service.access import checked_token
 from edge_cl.device.service.api import create_app
@@ -28,10 +28,9 @@ from edge_cl.device.service.systemd import Notifier
 from edge_cl.errors import EdgeCLError
 from edge_cl.learner.live import LiveLearner
 from edge_cl.learner.opening import Options
-from edge_cl.model.bundle import Bundle
 from edge_cl.state.database import HINT_FILE
 from edge_cl.state.repair import repair
-from edge_cl.state.store import Store, is_state
+from edge_cl.state.store import is_state
 
 log = logging.getLogger(__name__)
 
@@ -103,15 +102,6 @@ class Server(uvicorn.Server):
             await asyncio.sleep(tick_s)
 
 
-def _check_fits(board: Board, state: Path, model: Path | None) -> None:
-    """Before anything is loaded or created."""
-    if is_state(state):
-        with closing(Store.open(state)) as store:
-            check_fits(board, store.bundle().manifest, store.meta.get("settings"))
-    elif model:
-        check_fits(board, Bundle.open(model.expanduser()).manifest, {})
-
-
 def _repair(state: Path) -> None:
     """Nobody is there to run `repair`. An image's own damage can wait until it is read."""
     if is_state(state) and (repaired := repair(state, images=False)).kept:
@@ -149,7 +139,7 @@ def _favour_prediction() -> None:
 
 def serve(
     state: Path,
-    model: Path | None,
+    model: str | Path | None,
     config: ServiceConfig,
     board: Board | None,
     *,
@@ -164,10 +154,10 @@ def serve(
     if config.source:  # a profile's camera may well be absent, which shows in the health
         check_installed(source)
     _repair(state)
-    if board:
-        _check_fits(board, state, model)
-    elif not model and not state.exists():
-        raise EdgeCLError(f"{state}: there is no such STATE. To create it, add --model BUNDLE.")
+    if board and is_state(state):
+        check_state_fits(board, state)
+    elif board:
+        model = model_for(board, model)
     memory.tune()
     with ExitStack() as stack:
         listener = stack.enter_context(listen(config.host, config.port))

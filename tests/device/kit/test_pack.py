@@ -74,7 +74,7 @@ def test_a_missing_wheel_is_named_and_nothing_is_left(tmp_path, index, head_bund
     next(index.glob("uvicorn*")).unlink()
     with pytest.raises(EdgeCLError, match=r"(?s)wheels for Pi OS Bookworm.*uvicorn"):
         pack(
-            Payload.open(head_bundle),
+            head_bundle,
             load_board("pi-4"),
             SYSTEMS["bookworm"],
             None,
@@ -98,7 +98,7 @@ def test_bad_input_is_refused(tmp_path, index, head_bundle, change, config, out,
     (file := tmp_path / "config.yaml").write_text(config)
     board = load_board("pi-4").model_copy(update=change)
     with pytest.raises(EdgeCLError, match=message):
-        pack(Payload.open(head_bundle), board, SYSTEMS["bookworm"], file, tmp_path / out)
+        pack(head_bundle, board, SYSTEMS["bookworm"], file, tmp_path / out)
     assert (list(tmp_path.iterdir()), file.read_text()) == ([file], config)
 
 

@@ -1,0 +1,32 @@
+"""Which model a board gets, and whether it fits there. Nothing is downloaded to find out."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+
+from edge_cl.board_memory import check_fits, estimate_memory_mb
+from edge_cl.boards import Board
+from edge_cl.model.ready import DEFAULT_MODEL, manifest_of
+from edge_cl.state.store import Store
+
+log = logging.getLogger(__name__)
+
+SMALL_MODEL = "mobilenetv4-small"
+
+
+def model_for(board: Board, model: str | Path | None) -> str | Path | None:
+    """`model`, checked against the board's memory. None is the default, or else the small one."""
+    if not model:
+        if estimate_memory_mb(manifest_of(None), {}, board.backend) <= board.memory_budget_mb:
+            return None
+        log.info(
+            "%s has too little memory for %s. Trying %s.", board.name, DEFAULT_MODEL, SMALL_MODEL
+        )
+        model = SMALL_MODEL
+    check_fits(board, manifest_of(model), {})
+    return model
+
+
+def check_state_fits(board: Board, state: Path) -> None:
+    with closing(Store.open(state)) as store:
+        check_fits(board, store.bundle().manifest, store.meta.get("settings"))
