@@ -29,8 +29,8 @@ def write_weightless(network: Network, name: str, archive: Path) -> None:
             if file != _EMBED_FILE and (offsets := _find_tensors(content, network.weights))
         },
     )
-    for file, offset, content in places.contents(network.weights):
-        files[file][offset : offset + len(content)] = bytes(len(content))
+    for file, offset, weights in places.contents(network.weights):
+        files[file][offset : offset + len(weights)] = bytes(len(weights))
     files[PLACES_FILE] = bytearray(places.model_dump_json().encode())
     archive.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(archive, "w") as out:

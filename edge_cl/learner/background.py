@@ -202,14 +202,13 @@ class Background:
         self._retry_at = time.monotonic() + self._pacing.retry_s
 
     def _retry_storage(self) -> None:
-        """Only a write shows that writing works again, so make one if no snapshot is due."""
+        """Only a write shows that writing works again, and a snapshot may be too small to tell."""
         store, worker = self._session.store, self._session.worker
         if (tried_at := time.monotonic()) < self._retry_at:
             return
         if worker and worker.dirty:
             self._save(worker)
-        else:
-            store.probe()
+        store.probe()
         if self._retry_at <= tried_at:
             self.storage_problem = None
             log.info("%s can be written to again.", store.folder)

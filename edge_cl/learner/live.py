@@ -24,7 +24,10 @@ _OPEN_BATCHES = 100
 
 def _start(session: Session) -> None:
     """Catching up is left to the thread, so that a restart predicts at once, hot or not."""
-    session.store.claim()
+    store = session.store
+    if not store.snapshots.all() and not store.actions.latest(1):
+        session.catch_up_if_possible()  # other processes can read a STATE only from a snapshot
+    store.claim()
     session.load()
 
 

@@ -30,7 +30,7 @@ class Clock:
 
     def __init__(self, board: Board, manifest: Manifest, stream: Stream, rate: float) -> None:
         self.board, self._manifest, self._rate, self._delay = board, manifest, rate, stream.delay
-        self._edges = [n / rate for n in accumulate([0, *(len(m.rows) for m in stream.batches)])]
+        self._edges = [n / rate for n in accumulate([0, *(len(b.rows) for b in stream.batches)])]
         self._predicting = rate * self._seconds(Work(embedded=1, forward_examples=1))
         self.free_at = 0.0
         self._learning_s = self._longest_update_s = self._longest_wait_s = 0.0

@@ -62,7 +62,8 @@ class OnTheClock:
             if self._taken >= self._arrived:
                 break
             self._take()
-        return max(0, self._labels_before[self._arrived] - self._labels_before[self._taken])
+        taken = min(self._taken, self._arrived)  # `offline` takes labels before they arrive
+        return self._labels_before[self._arrived] - self._labels_before[taken]
 
     def finish(self) -> None:
         while self._taken < self._batches:

@@ -25,8 +25,9 @@ class Feed:
         """Those of the stream."""
         self._given = [batch.given for batch in stream.batches]
 
-    def leave_unlabelled(self, step: int, rows: Array) -> None:
-        self._given[step] = np.where(rows, -1, self._given[step])
+    def leave_unlabelled(self, step: int, chosen: Array) -> None:
+        """`chosen` is true for each image of this step that the operator passes over."""
+        self._given[step] = np.where(chosen, -1, self._given[step])
 
     def label_count(self, step: int) -> int:
         return int((self._given[step] >= 0).sum())
@@ -38,7 +39,7 @@ class Feed:
         return [Example(id_, *pair) for id_, pair in enumerate(pairs, 1)]
 
     def batch(self, step: int) -> Batch:
-        """The batch's examples that get a label."""
+        """What the loop gets of this step: the examples that have a label."""
         batch, train = self._batches[step], self._embedded.data.train
         labels = [
             *batch.meaning[train.labels[batch.validation]].tolist(),

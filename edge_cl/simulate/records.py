@@ -67,10 +67,8 @@ class Records:
 
     def _input_digest(self, model: str | None) -> str:
         if model not in self._input_digests:
-            data, digest = (
-                self.inputs.data[model],
-                hashlib.sha256(self.inputs.bundles[model].id.encode()),
-            )
+            data = self.inputs.data[model]
+            digest = hashlib.sha256(self.inputs.bundles[model].id.encode())
             digest.update(repr(list(data.names)).encode())
             for array in (data.train.images, data.train.labels, data.test.images, data.test.labels):
                 digest.update(np.ascontiguousarray(array).data)

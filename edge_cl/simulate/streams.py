@@ -21,7 +21,7 @@ LIGHTS = ((1.0, 1.0, 1.0), (0.65, 0.5, 0.35), (0.15, 0.18, 0.3), (1.7, 1.7, 1.5)
 
 @dataclass(frozen=True)
 class StreamBatch:
-    """One batch. `given` holds the labels that the learner will get, and -1 where it gets none.
+    """One batch. `given` holds the label that the operator would give each image, or -1.
 
     `meaning` maps each class of the data set to its true label at this batch. `rows` and
     `validation` index the training set.

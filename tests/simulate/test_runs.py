@@ -238,3 +238,34 @@ def test_too_many_classes_are_refused_before_anything_is_written(experiment):
     with pytest.raises(EdgeCLError, match=r"10 classes, but the bundle holds 8.*--max-classes"):
         simulate(wanted)
     assert not Path(wanted.out).exists()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("board", [None, "pi-4"])
+def test_an_operator_who_corrects_labels_only_mistakes_and_unsure_images(experiment, board):
+    keys = {"scenario": "corrections", "strategy": "auto,frozen", "board": board}
+    learning, frozen = simulate(experiment(**keys)).results
+    mistakes = round(sum((1 - step.online_accuracy) * step.examples for step in learning.steps))
+    assert 0 < mistakes <= learning.summary["labelled_examples"] < 192 / 4
+    assert (learning.summary["final_accuracy"], learning.summary["retirements"]) == (1, 0)
+    assert frozen.summary["labelled_examples"] == 192  # it is never right
+
+
+def test_corrections_on_real_pictures_teach_and_retire_nothing(experiment):
+    keys = {
+        "data": "fashion-mnist-sample",
+        "strategy": "auto",
+        "max_batches": 25,
+        "test_per_class": 20,
+    }
+    keys["settings"] = {"auto": {"max_steps": 5}}
+    every, picked = (
+        simulate(experiment({"operator": operator}, scenario="shuffled", model=None, **keys))
+        .results[0]
+        .summary
+        for operator in ("all", "corrections")
+    )
+    mistakes = round((1 - picked["online_accuracy"]) * picked["examples"])
+    assert mistakes < picked["labelled_examples"] < every["labelled_examples"] * 0.8
+    assert picked["sgd_steps"] and not picked["retirements"]
+    assert picked["final_accuracy"] > every["final_accuracy"] - 0.1

@@ -13,6 +13,7 @@ from edge_cl.device.doctor.finding import Finding
 _LITERT_GLIBC = (2, 34)
 _LIBRARIES = {
     "numpy": "Reinstall it. On 32-bit Pi OS run: sudo apt install python3-numpy libopenblas0",
+    "scipy.linalg": "Reinstall scipy. On 32-bit Pi OS run: sudo apt install python3-scipy",
     "PIL.Image": "Reinstall pillow. On 32-bit Pi OS run: sudo apt install python3-pil",
     "sqlite3": "This Python was built without SQLite. Install libsqlite3-dev and build it again.",
 }

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import gc
+import importlib
 import ipaddress
 import logging
 import signal
@@ -176,6 +177,7 @@ def serve(
         for load in (live.load_predictor, live.load_embedder):
             load()
             memory.drop_model_pages()
+        importlib.import_module("scipy.linalg")  # or the first label waits for it
         live.background.start(governor.pause_reason)
         service.start()
         _favour_prediction()

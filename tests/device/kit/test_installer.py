@@ -37,7 +37,7 @@ def packed(tmp_path_factory, head_bundle):
     board = load_board("pi-4").model_copy(update={"threads": 1, "camera": None})
     with pytest.MonkeyPatch.context() as monkeypatch:
         use_index(monkeypatch, write_index(tmp_path_factory.mktemp("index")))
-        pack(Payload.open(head_bundle), board, here, None, folder / "kit.tar.gz")
+        pack(head_bundle, board, here, None, folder / "kit.tar.gz")
     subprocess.run(["tar", "xf", "kit.tar.gz"], cwd=folder, check=True)
     return folder / "kit"
 

@@ -19,12 +19,12 @@ def needs(program):
     return path or pytest.skip(f"needs {program}")
 
 
-def eventually(condition, timeout_s=40):
+def eventually(condition, timeout_s=40, poll_s=0.02):
     """The condition's first true value. The limit is there to end a failing test, not to time it."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(poll_s)
     return value
 
 
@@ -38,8 +38,8 @@ def photo(colour, seed=99):
     return encoded(pictures(colour, 1, seed)[0])
 
 
-def post(client, label, content):
-    return client.post("/api/examples", params={"label": label}, content=content)
+def post(client, label, content, **params):
+    return client.post("/api/examples", params={"label": label, **params}, content=content)
 
 
 def teach(client, *colours, count=6):

@@ -18,7 +18,8 @@ def test_every_route_but_the_health_needs_the_token(serve):
 
 def test_the_health_tells_causes_only_with_the_token(serve):
     client = serve(token="secret")
-    client.service.learner.learning_problem = "a private detail"
+    client.service.live.background.stop()  # or it would clear the problem
+    client.service.live.background.learning_problem = "a private detail"
     assert client.get("/healthz").json()["problems"] == {"learning": "failing"}
     assert "private" in client.get("/healthz", headers={"Authorization": "Bearer secret"}).text
 

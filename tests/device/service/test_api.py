@@ -37,7 +37,7 @@ def test_raw_and_multipart_uploads_teach_and_predict(serve):
     assert client.get("/api/export").status_code == 400
     assert client.get("/api/frame").status_code == 204
     taught = client.post("/api/examples?label=red", files={"file": ("é.png", photo("red"))})
-    assert taught.json() == {"id": 1, "label": "red", "result": "added"}
+    assert taught.json() == {"id": 1, "label": "red", "result": "added", "action": 1}
     as_curl_sends = {"Content-Type": "application/x-www-form-urlencoded"}
     client.post("/api/examples?label=blue", content=photo("blue"), headers=as_curl_sends)
     eventually(lambda: best(client, photo("blue", 1)) == "blue")
@@ -260,11 +260,12 @@ def test_the_routes_are_a_contract_and_each_is_described(serve):
     paths = serve().get("/openapi.json").json()["paths"]
     routes = {f"{m.upper()} {path}": route for path in paths for m, route in paths[path].items()}
     assert all(route["description"] for route in routes.values())
-    assert set(routes) >= {
+    assert set(routes) == {
         *("POST /api/predict", "GET /api/frame", "POST /api/examples", "GET /api/examples"),
         *("PATCH /api/examples/{example_id}", "DELETE /api/examples/{example_id}"),
         *("GET /api/examples/{example_id}/image", "GET /api/classes", "DELETE /api/classes"),
         *("POST /api/classes/rename", "POST /api/classes/merge", "GET /api/review"),
         *("POST /api/review/{frame_id}", "DELETE /api/review/{frame_id}", "POST /api/rollback"),
         *("GET /api/export", "GET /api/events", "GET /api/status", "GET /healthz", "GET /metrics"),
+        *("GET /api/actions", "POST /api/undo", "POST /api/purge"),
     }

@@ -3,11 +3,15 @@
 import json
 import os
 import socket
+import sqlite3
 import subprocess
+import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from edge_cl import Learner
 from edge_cl.device.service.config import load_config
 from edge_cl.device.service.systemd import Notifier
 from edge_cl.errors import EdgeCLError
@@ -22,7 +26,7 @@ from tests.device.service.helpers import (
     settle,
     teach,
 )
-from tests.pictures import edge_cl, write_folders
+from tests.pictures import edge_cl, labelled, write_folders
 
 
 def test_flags_win_over_the_file_and_its_paths_are_its_own(tmp_path):
@@ -95,6 +99,27 @@ def test_other_commands_read_while_it_runs_and_a_kill_loses_no_label(
     assert not (state / "writer.hint").exists()
 
 
+def test_it_repairs_at_start_what_it_would_meet_only_later(serve_extra, tmp_path, head_bundle):
+    state, (images, labels) = tmp_path / "state", labelled(["red", "blue"], 4)
+    with Learner.open(state, head_bundle) as learner:
+        learner.learn(images, labels)
+    with closing(sqlite3.connect(state / "state.db")) as database:
+        sql = (
+            "SELECT rootpage, page_size FROM sqlite_master, pragma_page_size WHERE name = 'images'"
+        )
+        page, size = database.execute(sql).fetchone()
+    with (state / "state.db").open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+    with served(state) as client:
+        assert (state / "state.db.damaged-1").exists()
+        assert client.get("/api/status").json()["classes"] == {"red": 4, "blue": 4}
+        assert best(client, photo("blue")) == "blue"
+        post(client, "green", photo("green")).raise_for_status()
+        eventually(lambda: best(client, photo("green", 1)) == "green")
+        assert not problems(client)
+
+
 @pytest.fixture
 def systemd(stack):
     """A socket such as systemd listens on. Gives its address, and a function for what came since."""
@@ -124,15 +149,15 @@ def test_systemd_hears_of_the_start_and_the_stop(serve_extra, tmp_path, head_bun
 
 
 def test_the_watchdog_starves_while_training_is_stuck(serve, systemd, monkeypatch):
-    import threading
-
     from edge_cl.device.service import service
 
     (address, heard), freed = systemd, threading.Event()
     client = serve(notifier=Notifier(address, 0.05))
     eventually(lambda: "WATCHDOG=1" in heard())
     monkeypatch.setattr(service, "STUCK_S", 0.3)
-    client.service.learner.edit(lambda: freed.wait(60))
+    threading.Thread(
+        target=client.service.live.background.run, args=[lambda _: freed.wait(60)]
+    ).start()
     try:
         eventually(lambda: "STATUS=degraded, learning" in heard())
         assert problems(client) == {"learning": "Training is stuck."}

@@ -139,7 +139,7 @@ def test_the_journal_has_a_limit(live, monkeypatch):
 
 
 def test_it_is_the_only_writer_from_the_start(live, tmp_path):
-    live()
+    live(lambda: "it is hot")  # so that the thread has done nothing yet
     with Learner.open(tmp_path / "state") as other, pytest.raises(StateBusyError):
         other.learn(pictures("red", 1), "red")
 

@@ -159,7 +159,7 @@ def test_photos_review_and_repairs_on_a_phone(serve, visit):
     page.locator("#photos").set_input_files([*reds, upload("broken.png", b"?")])
     expect(page.locator("#teach-hint")).to_contain_text("all 6 photos")
     name_it(page, odd)
-    expect(page.locator("#toast")).to_contain_text("Taught 5 of 6 photos. broken.png")
+    expect(page.locator("#toast")).to_contain_text("Left out 1 of 6 photos. broken.png")
     teach(client, "blue")
     assert classes(client) == {odd: 5, "blue": 6}
 
@@ -183,7 +183,7 @@ def test_photos_review_and_repairs_on_a_phone(serve, visit):
         expect(page.locator(".tile")).to_have_count(left)
     assert page.locator(".tile img").first.evaluate("image => image.naturalWidth") == 16
     press(page, "Delete class")
-    press(page, "Delete for good")
+    press(page, "Delete it")
     expect(page.locator(".class")).to_have_count(2)
     assert classes(client) == {"blue": 6, "green": 2}
 
@@ -205,10 +205,58 @@ def test_holding_teaches_many_and_undo_takes_them_back(serve, visit, tmp_path):
     page.mouse.up()
     page.wait_for_timeout(600)
     press(page, "Undo")
-    expect(page.locator("#toast")).to_have_text("Undone.")
+    expect(page.locator("#toast")).to_contain_text("Undone: taught")
     assert classes(client) == {"green": 1}
+    press(page, "Freeze")
+    page.evaluate("""() => [1, 2].forEach(() => document.querySelector(".choice").click())""")
+    eventually(lambda: classes(client) == {"green": 2})
+    page.wait_for_timeout(300)  # for the second answer, that the picture is known
+    press(page, "Undo")
+    eventually(lambda: classes(client) == {"green": 1})
     page.keyboard.press("1")
     eventually(lambda: classes(client) == {"green": 2})
+
+
+def test_double_taps_act_once_and_the_dialog_undoes_redoes_and_erases(serve, visit):
+    client = serve()
+    teach(client, "red", "blue", count=1)
+    page = visit(client, **PHONE)
+
+    def twice(name, where=page):
+        where.get_by_role("button", name=name, exact=True).last.dblclick()
+
+    def kinds():
+        return [action["kind"] for action in client.get("/api/actions").json()]
+
+    page.locator("#photos").set_input_files(
+        [upload(f"{n}.png", photo("blue", n)) for n in (1, 2, 3)]
+    )
+    expect(page.locator("#teach-hint")).to_contain_text("all 3 photos")
+    twice("Teach red")
+    expect(page.locator("#toast")).to_contain_text("Taught 3 pictures")
+    twice("Undo")
+    expect(page.locator("#toast")).to_have_text("Undone: taught 3 examples as 'red'.")
+    assert kinds() == ["undo", "teach", "teach", "teach"]
+
+    for summary, name, expected in (
+        ("undid action 3", "Redo", {"red": 4, "blue": 1}),
+        ("1 example as 'blue'", "Undo from here", {"red": 1}),
+    ):
+        twice("Undo…")
+        twice(name, page.locator("li", has_text=summary))
+        expect(page.locator("dialog")).to_have_count(0)
+        assert classes(client) == expected
+    assert kinds().count("undo") == 3
+
+    press(page, "Undo…")
+    expect(page.locator("dialog s")).to_have_count(4)
+    assert page.locator("dialog").evaluate("box => box.scrollWidth <= box.clientWidth")
+    press(page, "Erase 4 deleted examples now…")
+    press(page, "Erase for good")
+    expect(page.locator("#toast")).to_have_text("Erased 4 examples.")
+    press(page, "Undo…")
+    press(page, "Redo")
+    expect(page.locator("dialog .error")).to_contain_text("gone for good")
 
 
 def test_the_docs_need_no_internet(serve, visit):

@@ -20,7 +20,7 @@ def frame(name, scene, thing=None, confidence=0.1):
 def test_the_queue_is_short_and_holds_no_scene_or_thing_twice(offers):
     queue = ReviewQueue()
     for number, (scene, thing, sure) in enumerate(offers):
-        queue.offer(frame(number, scene, thing, 0.95 if sure else 0.3), reach=0.1)
+        queue.offer(frame(number, scene, thing, 0.95 if sure else 0.3), threshold=0.1)
     held = [offers[int(queued.id)] for queued in queue.frames()]
     assert len({scene for scene, _, _ in held}) == len({t for _, t, _ in held}) == len(held)
     assert len(held) <= CAPACITY
@@ -55,7 +55,7 @@ def test_reviewing_over_http(serve):
     assert client.delete(f"/api/review/{green['id']}").status_code == 204
     assert queue_after("green") == [blue]
     taught = client.post(f"/api/review/{blue['id']}?label=blue").json()
-    examples = client.service.learner.store.examples
+    examples = client.service.store.examples
     assert examples.get(1).representative
     assert not examples.get(taught["id"]).representative
     assert queue_after() == []

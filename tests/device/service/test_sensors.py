@@ -102,7 +102,9 @@ def test_a_hot_board_takes_labels_and_learns_them_when_cool(serve, tmp_path):
     status = client.get("/api/status").json()
     assert "81 °C" in status["paused"]
     assert (status["waiting_examples"], status["sensors"]["power_w"]) == (1, None)
-    assert client.delete("/api/classes?label=red").status_code == 503
+    assert client.post("/api/rollback").status_code == 503
+    assert post(client, "blue", photo("blue")).status_code == 200
+    assert client.delete("/api/classes?label=blue").status_code == 204  # an edit needs no training
     metrics = client.get("/metrics").text
     assert "edge_cl_paused 1.0" in metrics
     assert "edge_cl_temperature_celsius 81.0" in metrics

@@ -147,17 +147,20 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_child_no_token(monkeypatch,
         "import os, sys, time\n"
         "assert 'EDGE_CL_TOKEN' not in os.environ\n"
         "for n in range(100):\n"
+        "    while n == 1 and not os.path.exists(sys.argv[2] + '/go'):\n"
+        "        time.sleep(0.01)\n"
         "    os.write(int(sys.argv[1]), b'P6\\n100 100\\n255\\n' + bytes([n]) * 30000)\n"
-        "open(sys.argv[2], 'w')\n"
+        "open(sys.argv[2] + '/done', 'w')\n"
         "time.sleep(60)"
     )
     monkeypatch.setenv("EDGE_CL_TOKEN", "secret")
-    source = Pipe("test", [sys.executable, "-c", script, FD, str(tmp_path / "done")])
+    source = Pipe("test", [sys.executable, "-c", script, FD, str(tmp_path)])
     with closing(source.frames()) as frames:
-        next(frames)
+        numbers = (np.asarray(frame).max() for frame in frames if frame)
+        assert next(numbers) == 0
+        (tmp_path / "go").touch()
         eventually((tmp_path / "done").exists)
-        time.sleep(0.1)
-        assert np.asarray(next(frames) or Image.new("L", (1, 1), 99)).max() >= 96
+        assert next(numbers) >= 95  # the last few may still be in the pipe
 
 
 def test_what_is_not_installed_or_not_plugged_in_is_named(monkeypatch, tmp_path):

@@ -3,15 +3,18 @@
 import { undo } from "./actions.js";
 import { call, change } from "./api.js";
 import { known, tinted } from "./palette.js";
-import { $, el, percent, plural, reporting, sleep, toast, whenChanged } from "./ui.js";
+import { $, DOUBLE_TAP_MS, el, percent, plural, reporting, sleep, toast, whenChanged } from "./ui.js";
 
 const HOLD_MS = 350;
 const BURST_EVERY_MS = 250;
+const SAME_ACTION_MS = 1000;
 
 let source = null; // from the status
 let shown = null; // the frame or the first photo, with its prediction
 let frozen = false;
 let photos = [];
+let uploading = false;
+let taps = null; // the latest run of quick taps on one class, which is one action
 
 function bytesOf(dataUrl) {
   return Uint8Array.from(atob(dataUrl.split(",")[1]), (character) => character.charCodeAt(0));
@@ -84,7 +87,7 @@ function celebrate(label, results, failure = "") {
     moved.length && `Moved ${plural(moved.length, "picture")} to “${label}”.`,
   ].filter(Boolean);
   const action = results.findLast((taught) => taught.action)?.action;
-  if (action) toast([...parts, failure].join(" ").trim(), { undo: () => undo({ action }), bad: Boolean(failure) });
+  if (action) toast([...parts, failure].join(" ").trim(), { undo: () => ((taps = null), undo({ action })), bad: Boolean(failure) });
   else if (failure) throw new Error(failure);
   else if (results.length) toast("That picture is known already.");
 }
@@ -114,9 +117,14 @@ async function teachPhotos(label) {
 
 /** The picture on the screen is what is sent, however far the camera has moved on. */
 async function teach(label, again = () => false) {
-  if (photos.length) return teachPhotos(label);
+  if (uploading) return;
+  if (photos.length) {
+    uploading = true;
+    return Promise.all([teachPhotos(label), sleep(DOUBLE_TAP_MS)]).finally(() => (uploading = false));
+  }
   if (!shown) throw new Error("There is no picture to teach yet.");
-  const [batch, results] = [newBatch(), []];
+  if (taps?.label !== label || Date.now() - taps.at > SAME_ACTION_MS) taps = { label, batch: newBatch(), results: [] };
+  const { batch, results } = Object.assign(taps, { at: Date.now() });
   let last;
   do {
     if (shown && shown.id !== last) {

@@ -5,6 +5,20 @@ export const percent = (share) => `${Math.round(100 * share)}%`;
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
+export const DOUBLE_TAP_MS = 400;
+
+// The second click of a double click would act twice, or hit what the first one uncovered.
+// Only a class's button may be tapped again and again.
+let lastPressed;
+document.addEventListener("click", (event) => {
+  const pressed = event.target.closest("button, img");
+  if (event.detail < 2) lastPressed = pressed;
+  else if (pressed && !(pressed === lastPressed && pressed.matches(".choice"))) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}, true);
+
 /** `tag` may carry classes, as in "button.small". */
 export function el(tag, properties = {}, ...children) {
   const [name, ...classes] = tag.split(".");
@@ -32,11 +46,15 @@ export function toast(text, { bad = false, undo } = {}) {
   const box = $("toast");
   const hide = () => (box.hidden = true);
   box.replaceChildren(el("span", {}, text));
-  if (undo) box.append(button(".small", "Undo", reporting(() => (hide(), undo()))));
+  const takeBack = ({ target }) => {
+    target.disabled = true; // the toast stays, or a second tap would hit the page behind it
+    return undo();
+  };
+  if (undo) box.append(button(".small", "Undo", reporting(takeBack)));
   box.classList.toggle("bad", bad);
   box.hidden = false;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(hide, bad ? 9000 : 4500);
+  toastTimer = setTimeout(hide, bad || undo ? 9000 : 4500);
 }
 
 /** The action, with its failure shown where the user is looking. */

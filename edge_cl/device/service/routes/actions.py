@@ -13,6 +13,13 @@ from edge_cl.state.edits import Undone
 router = APIRouter()
 
 
+def _has_other_arguments(request: Request, *known: str) -> bool:
+    """Ignoring a misspelt or misplaced argument would undo or erase what was not meant."""
+    headers, names = request.headers, [name for name, _ in request.query_params.multi_items()]
+    has_body = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
+    return has_body or len(names) > len(set(names) & set(known))
+
+
 @router.get("/api/actions", tags=["Undo"])
 def list_actions(
     service: Running, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
@@ -29,16 +36,16 @@ def undo(
     since: Annotated[int | None, Query(description="Undo this action and all later ones.")] = None,
 ) -> Undone:
     """Take actions back. An undo is an action too, so undoing it redoes them."""
-    # A misspelt name must not turn into an undo of the last action.
-    has_body = request.headers.get("content-length", "0") != "0"
-    if has_body or request.query_params.keys() - {"action", "since"}:
-        raise EdgeCLError("Expected nothing but ?action=ID or ?since=ID, in the URL.")
+    if _has_other_arguments(request, "action", "since"):
+        raise EdgeCLError("Expected nothing but one ?action=ID or ?since=ID, in the URL.")
     for action_id in {action, since} - {None}:
         found(partial(service.store.actions.get, action_id or 0))
     return service.learner.undo(action, since=since)
 
 
 @router.post("/api/purge", tags=["Undo"])
-def purge(service: Running) -> dict[str, int]:
+def purge(request: Request, service: Running) -> dict[str, int]:
     """Erase every deleted example now. No undo brings them back."""
+    if _has_other_arguments(request):
+        raise EdgeCLError("Expected no arguments: a purge erases all of the deleted examples.")
     return {"purged": service.learner.purge()}

@@ -12,9 +12,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
 from edge_cl.device.service import memory
-from edge_cl.device.service.routes.shared import (
-    Running,
-)
+from edge_cl.device.service.routes.shared import Running
 from edge_cl.device.service.service import Service
 from edge_cl.errors import StorageError, TryLaterError
 

@@ -1,0 +1,94 @@
+"""The history of actions, undo and purge, over HTTP."""
+
+import pytest
+
+from tests.device.service.helpers import best, photo, post, teach
+
+
+def classes(client):
+    return client.get("/api/status").json()["classes"]
+
+
+def scores(client):
+    return client.post("/api/predict", content=photo("purple")).json()["scores"]
+
+
+def actions(client, **params):
+    rows = client.get("/api/actions", params=params).json()
+    return [(row["kind"], row["examples"], row["undone"]) for row in rows]
+
+
+def test_a_batch_is_one_action_with_bad_files_moved_photos_and_others_in_between(serve):
+    client = serve()
+    teach(client, "red", "blue", count=3)
+    post(client, "red", photo("red"))
+    client.service.live.settle()
+    before, known = classes(client), scores(client)
+
+    first = post(client, "blue", photo("purple", 1), batch="a").json()
+    assert post(client, "blue", b"no image", batch="a").status_code == 400
+    other = post(client, "green", photo("green"), batch="b").json()
+    moved = post(client, "blue", photo("red"), batch="a").json()
+    assert moved["result"] == "relabelled" and moved["action"] == first["action"] != other["action"]
+    assert actions(client, limit=2) == [("teach", 1, False), ("teach", 2, False)]
+    assert scores(client) != pytest.approx(known, abs=1e-2)
+
+    undone = client.post("/api/undo", params={"action": first["action"]}).json()
+    assert [action["id"] for action in undone["actions"]] == [first["action"]]
+    assert classes(client) == before | {"green": 1}
+    client.post("/api/undo").raise_for_status()
+    assert classes(client) == before and scores(client) == pytest.approx(known, abs=1e-4)
+
+    late = post(client, "blue", photo("blue"), batch="a").json()
+    assert late["action"] > undone["id"] and classes(client)["blue"] == 4
+
+
+def test_edits_are_undone_since_an_action_and_redone(serve):
+    client = serve()
+    teach(client, "red", "blue", "green", count=2)
+    client.post("/api/classes/merge?label=green&into=blue")
+    client.delete("/api/classes?label=red")
+    client.post("/api/classes/rename?label=blue&to=all")
+    merge = client.get("/api/actions").json()[2]
+    assert merge["summary"] == "merged 'green' (2 examples) into 'blue'"
+    undone = client.post("/api/undo", params={"since": merge["id"]}).json()
+    assert [best(client, photo(name)) for name in ("red", "green")] == ["red", "green"]
+    assert [row[2] for row in actions(client, limit=5)] == [False, True, True, True, False]
+    client.post("/api/undo", params={"action": undone["id"]}).raise_for_status()
+    assert classes(client) == {"all": 4} and list(scores(client)) == ["all"]
+
+
+def test_a_request_that_is_unclear_or_repeated_changes_nothing(serve):
+    client = serve()
+    assert "nothing to undo" in client.post("/api/undo").json()["detail"]
+    teach(client, "red", count=3)
+    client.delete("/api/examples/1")
+    client.post("/api/undo?action=3").raise_for_status()
+    before = client.get("/api/actions").json()
+    for path, options, code in [
+        ("undo?action=3", {}, 400),
+        ("undo?action=99", {}, 404),
+        ("undo?since=0", {}, 404),
+        (f"undo?action={10**30}", {}, 404),
+        ("undo?action=last", {}, 422),
+        ("undo?id=1", {}, 400),
+        ("undo?action=1&since=2", {}, 400),
+        ("undo?action=1&action=2", {}, 400),
+        ("undo", {"json": {"action": 1}}, 400),
+        ("undo", {"content": iter([b'{"action": 1}'])}, 400),
+        ("purge?example=1", {}, 400),
+    ]:
+        assert client.post(f"/api/{path}", **options).status_code == code, path
+    assert client.get("/api/actions").json() == before
+    assert client.get("/api/status").json()["deleted_examples"] == 2
+
+
+def test_what_is_purged_does_not_come_back(serve):
+    client = serve()
+    teach(client, "red", "blue", count=2)
+    client.delete("/api/classes?label=red")
+    assert [client.post("/api/purge").json() for _ in range(2)] == [{"purged": 2}, {"purged": 0}]
+    refusal = client.post("/api/undo")
+    assert refusal.status_code == 400 and "gone for good" in refusal.json()["detail"]
+    assert classes(client) == {"blue": 2}
+    assert post(client, "red", photo("red", 0)).json()["result"] == "added"
