@@ -15,10 +15,15 @@ HEAD_KERNEL = "head.kernel"
 HEAD_BIAS = "head.bias"
 VELOCITY = "velocity:"
 """Prefix of the optimiser's entries in a model's state."""
+SECOND_MOMENT = VELOCITY + "squared:"
+"""Prefix of Adam's second moments. Its first moments are the plain velocities."""
 PROJECTOR = "projector:"
 """Prefix of OWM's entries in a model's state."""
 OWM, COSINE, DISTILLATION, INPUT_GRADIENTS = "owm", "cosine", "distillation", "input_gradients"
 """The abilities: further training signatures, which `build --for-strategy` adds to a bundle."""
+ADAM = "adam"
+"""The ability to take Adam steps. Its extras, each of shape (1,), are `clip_norm`,
+`label_smoothing` and `head_rate_scale`; the caller corrects the bias in `learning_rate`."""
 MASKED = -1e9
 """The logit offset that takes a class slot out of a softmax."""
 

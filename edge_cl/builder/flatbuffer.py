@@ -1,7 +1,7 @@
 """Write signatures into a `.tflite` file, and find where its named constants lie."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import flatbuffers
@@ -38,18 +38,31 @@ def _table(kind: str, **fields: Any) -> Any:
     return table
 
 
-def _needed(signature: Signature) -> list[Tensor]:
-    """The tensors that the results depend on, in running order.
+def _needed(results: Iterable[Tensor], known: Container[Tensor]) -> list[Tensor]:
+    """The tensors that `results` depend on and that are not `known` yet, in running order.
 
     Variables are read first and assigned last, so all between is one XNNPACK partition.
     """
     found: set[Tensor] = set()
-    stack = [*signature.outputs.values(), *(x for op in signature.effects for x in op.inputs)]
+    stack = list(results)
     while stack:
-        if (tensor := stack.pop()) not in found:
+        if (tensor := stack.pop()) not in found and tensor not in known:
             found.add(tensor)
             stack.extend(tensor.op.inputs if tensor.op else ())
     return sorted(found, key=lambda t: (bool(t.op and t.op.code not in _OUTSIDE_XNNPACK), t.serial))
+
+
+def _stages(signature: Signature) -> list[list[Op]]:
+    """The signature's effects, in the groups that run together."""
+    stages: list[list[Op]] = [[]]
+    size = 0
+    for op in signature.effects:
+        if signature.stage_bytes and size >= signature.stage_bytes:
+            stages.append([])
+            size = 0
+        stages[-1].append(op)
+        size += 4 * op.inputs[-1].size
+    return stages
 
 
 class _Writer:
@@ -87,8 +100,15 @@ class _Writer:
         )
 
     def subgraph(self, name: str, signature: Signature, first: Sequence[Op]) -> Any:
-        tensors = list(dict.fromkeys([*signature.inputs.values(), *_needed(signature)]))
-        index = {tensor: i for i, tensor in enumerate(tensors)}
+        index = {tensor: i for i, tensor in enumerate(signature.inputs.values())}
+        operators = [self.operator(op, [], index) for op in first]
+        for effects in _stages(signature):
+            results = [*signature.outputs.values(), *(x for op in effects for x in op.inputs)]
+            for tensor in _needed(results, index):
+                index[tensor] = len(index)
+                if tensor.op:
+                    operators.append(self.operator(tensor.op, [index[tensor]], index))
+            operators += [self.operator(op, [], index) for op in effects]
         names = {t: key for key, t in (*signature.outputs.items(), *signature.inputs.items())}
         return _table(
             "SubGraph",
@@ -96,11 +116,7 @@ class _Writer:
             tensors=[self.tensor(t, t.name or names.get(t, f"t{i}")) for t, i in index.items()],
             inputs=[index[t] for t in signature.inputs.values()],
             outputs=[index[t] for t in signature.outputs.values()],
-            operators=[
-                *(self.operator(op, [], index) for op in first),
-                *(self.operator(t.op, [i], index) for t, i in index.items() if t.op),
-                *(self.operator(op, [], index) for op in signature.effects),
-            ],
+            operators=operators,
         )
 
 
@@ -168,15 +184,16 @@ def write(
     return bytes(builder.Output())
 
 
-def locate(content: bytes) -> tuple[dict[str, int], dict[str, int]]:
-    """For the first subgraph's tensors, by name: the offsets of their data and of their shapes."""
+def locate(content: bytes, position: int = 0) -> tuple[dict[str, int], dict[str, int]]:
+    """The byte offsets of a subgraph's tensors, by name: of their data, and of their shapes."""
     start = np.frombuffer(content, np.uint8).ctypes.data
     model = schema.Model.GetRootAs(content)
-    subgraph = model.Subgraphs(0)
+    subgraph = model.Subgraphs(position % model.SubgraphsLength())
     data, shapes = {}, {}
     for tensor in map(subgraph.Tensors, range(subgraph.TensorsLength())):
         name = tensor.Name().decode()
-        shapes[name] = tensor.ShapeAsNumpy().ctypes.data - start
+        if tensor.ShapeLength():
+            shapes[name] = tensor.ShapeAsNumpy().ctypes.data - start
         if tensor.Buffer():
             data[name] = model.Buffers(tensor.Buffer()).DataAsNumpy().ctypes.data - start
     return data, shapes

@@ -4,6 +4,7 @@ We write the ops ourselves because TensorFlow's converter turns gradients into F
 no Python runtime carries, and rewrites the rest into forms that XNNPACK refuses.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -151,8 +152,8 @@ def multiply(a: Operand, b: Operand, clamp: str | None = None) -> Tensor:
 
 
 def total(terms: Iterable[Tensor]) -> Tensor:
-    first, *rest = terms
-    return sum(rest, first)
+    """The sum. Each term is added before the next is asked for."""
+    return functools.reduce(add, terms)
 
 
 def sign(x: Tensor) -> Tensor:
@@ -270,8 +271,13 @@ class Variable:
 
 @dataclass(frozen=True)
 class Signature:
-    """A callable graph. Its `effects` run after everything else."""
+    """A callable graph. Its `effects` run after everything else, unless it has `stage_bytes`.
+
+    Then they run in stages that assign about so many bytes, each as soon as its values exist. The
+    next stage reuses the memory, where one stage would hold two more copies of all the state.
+    """
 
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     effects: Sequence[Op] = ()
+    stage_bytes: int | None = None

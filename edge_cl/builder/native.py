@@ -110,6 +110,7 @@ _MATHS = Maths(
     sum=lambda x, axis: tf.reduce_sum(x, axis, keepdims=True),
     matmul=lambda a, b, transpose_b: tf.matmul(a, b, transpose_b=transpose_b),
     outer=lambda a, b: tf.matmul(a, b, transpose_a=True),
+    sqrt=tf.sqrt,
     rsqrt=tf.math.rsqrt,
     minimum=tf.minimum,
     maximum=tf.maximum,

@@ -1,21 +1,31 @@
 """The trainable `.tflite`: inference, training and state signatures over shared variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
 
 from edge_cl.builder import flatbuffer, graph, step
-from edge_cl.builder.abilities import ABILITIES, owm
+from edge_cl.builder.abilities import ABILITIES, adam, owm
 from edge_cl.builder.abilities.trace import Maths, Pass, Tensors, Trace
 from edge_cl.builder.graph import Signature, Tensor, Variable, constant
 from edge_cl.builder.lowering import passes
 from edge_cl.builder.lowering.context import Context
 from edge_cl.builder.network import Node, Shape, Split
 from edge_cl.model.bundle import state_key
-from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, OWM, PROJECTOR, VELOCITY, Array
+from edge_cl.records import (
+    ADAM,
+    HEAD_BIAS,
+    HEAD_KERNEL,
+    OWM,
+    PROJECTOR,
+    SECOND_MOMENT,
+    VELOCITY,
+    Array,
+)
 
 LOGITS = "head.logits"
+_STAGE_BYTES = 1 << 22
 
 
 def head_node(split: Split) -> Node:
@@ -27,7 +37,8 @@ def head_node(split: Split) -> Node:
 def state_shapes(split: Split, abilities: Sequence[str]) -> dict[str, Shape]:
     """All the state, in the manifest's order."""
     projectors = owm.projector_shapes(split, head_node(split)) if OWM in abilities else {}
-    return step.state_shapes(split) | projectors
+    moments = adam.second_moment_shapes(split) if ADAM in abilities else {}
+    return step.state_shapes(split) | projectors | moments
 
 
 def unpack(split: Split, latents: Tensor) -> dict[str, Tensor]:
@@ -103,6 +114,7 @@ _MATHS = Maths(
     sum=Tensor.sum,
     matmul=graph.matmul,
     outer=lambda a, b: graph.matmul(a.transpose(1, 0), b),
+    sqrt=lambda x: graph.unary("SQRT", x),
     rsqrt=lambda x: graph.unary("RSQRT", x),
     minimum=lambda a, b: graph.binary("MINIMUM", a, b),
     maximum=lambda a, b: graph.binary("MAXIMUM", a, b),
@@ -125,7 +137,8 @@ def _ability(
 
     trace = Trace(_MATHS, split, head_node(split), _read(variables), inputs, shares, forward)
     outputs, new = ABILITIES[name].train(trace)
-    return Signature(inputs, outputs, [variables[key].assign(x) for key, x in new.items()])
+    effects = [variables[key].assign(x) for key, x in new.items()]
+    return Signature(inputs, outputs, effects, _STAGE_BYTES)
 
 
 def _identity(side: int) -> Tensor:
@@ -134,27 +147,69 @@ def _identity(side: int) -> Tensor:
     return graph.binary("SUB", 1.0, gaps * gaps, "relu")
 
 
+def _getter(variables: Mapping[str, Variable], keys: Mapping[str, str]) -> Signature:
+    token = Tensor((1,))  # a signature needs an input and an output
+    return Signature({"token": token}, {key: variables[name].read() for name, key in keys.items()})
+
+
+def _setter(variables: Mapping[str, Variable], keys: Mapping[str, str]) -> Signature:
+    """It sets the variables that have `keys` to its inputs, and the velocities without to zero."""
+    given = {name: Tensor(variables[name].shape) for name in keys}
+    values = _zero_velocities(variables, given) | given
+    return Signature(
+        {keys[name]: value for name, value in given.items()},
+        {"head_bias": given[HEAD_BIAS] * 1.0},
+        [variables[name].assign(value) for name, value in values.items()],
+    )
+
+
+def _zero_velocities(names: Iterable[str], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Computed from the weights, so that the file need not hold them."""
+    zeros = {name: weight * np.zeros(1) for name, weight in weights.items()}
+    return {
+        name: zeros[name.removeprefix(SECOND_MOMENT).removeprefix(VELOCITY)]
+        for name in names
+        if name.startswith(VELOCITY)
+    }
+
+
+def _variables(split: Split, abilities: Sequence[str]) -> dict[str, Variable]:
+    return {name: Variable(name, shape) for name, shape in state_shapes(split, abilities).items()}
+
+
+def _state_signatures(variables: Mapping[str, Variable]) -> dict[str, Signature]:
+    keys = {name: state_key(position) for position, name in enumerate(variables)}
+    weight_keys = {name: key for name, key in keys.items() if not name.startswith(VELOCITY)}
+    return {
+        "get_state": _getter(variables, keys),
+        "set_state": _setter(variables, keys),
+        "get_weights": _getter(variables, weight_keys),
+        "set_weights": _setter(variables, weight_keys),
+    }
+
+
 def trainable_model(split: Split, batch_size: int, abilities: Sequence[str] = ()) -> bytes:
     """A fresh interpreter of this file holds the network's weights and zero velocities."""
-    shapes = state_shapes(split, abilities)
-    variables = {name: Variable(name, shape) for name, shape in shapes.items()}
-    keys = {name: state_key(position) for position, name in enumerate(shapes)}
-    initial = {name: constant(split.network.weights[name]) for name in split.weight_names}
-    initial |= {VELOCITY + name: initial[name] * np.zeros(1) for name in split.trainable}
-    initial |= {n: _identity(shape[0]) for n, shape in shapes.items() if n.startswith(PROJECTOR)}
-    given = {name: Tensor(variable.shape) for name, variable in variables.items()}
-    token = Tensor((1,))  # a signature needs an input and an output
+    variables = _variables(split, abilities)
+    initial = {name: constant(split.network.weights[name], name) for name in split.weight_names}
+    initial |= _zero_velocities(variables, initial)
+    initial |= {n: _identity(v.shape[0]) for n, v in variables.items() if n.startswith(PROJECTOR)}
     signatures = {
         "infer": _infer(split, variables, batch_size),
         "infer_one": _infer(split, variables, 1),
         "train": _train(split, variables, batch_size, plain=False),
         "train_plain": _train(split, variables, batch_size, plain=True),
         **{f"train_{name}": _ability(split, variables, batch_size, name) for name in abilities},
-        "get_state": Signature({"token": token}, {keys[n]: x for n, x in _read(variables).items()}),
-        "set_state": Signature(
-            {keys[name]: value for name, value in given.items()},
-            {"head_bias": given[HEAD_BIAS] * 1.0},
-            [variables[name].assign(value) for name, value in given.items()],
-        ),
+        **_state_signatures(variables),
     }
     return flatbuffer.write(signatures, [variables[name].assign(x) for name, x in initial.items()])
+
+
+def adam_model(split: Split, batch_size: int, abilities: Sequence[str]) -> bytes:
+    """The same state with Adam's step alone, and without first values, so it must be set.
+
+    A runtime prepares every signature of a file, used or not, and keeps the file in memory.
+    """
+    variables = _variables(split, abilities)
+    train = _ability(split, variables, batch_size, ADAM)
+    return flatbuffer.write({f"train_{ADAM}": train, **_state_signatures(variables)})

@@ -9,33 +9,45 @@ from edge_cl.builder.network import Network, Split
 from edge_cl.builder.writing import write_bundle
 from edge_cl.model.bundle import MANIFEST_FILE
 from edge_cl.model.weightless import PLACES_FILE, WeightPlaces
-from edge_cl.records import Weights
+from edge_cl.records import ADAM, Weights
 
 _EMBED_FILE = "embed.tflite"
 
 
 def write_weightless(network: Network, name: str, archive: Path) -> None:
     """Build the bundle, for both backends, and archive it with its weights set to zero."""
+    split = Split.of(network)
     with tempfile.TemporaryDirectory() as folder:
-        bundle = write_bundle(network, Path(folder), name=name, saved_model=True, head_last=True)
+        bundle = write_bundle(
+            network,
+            Path(folder),
+            name=name,
+            batch_size=16 if split.tail else 32,  # a step's memory is mostly its activations
+            saved_model=True,
+            abilities=[ADAM] if split.tail else [],
+            head_last=True,
+        )
         names = [MANIFEST_FILE, *bundle.manifest.checksums]
         files = {file: bytearray(Path(folder, file).read_bytes()) for file in names}
     embed_offsets, _ = flatbuffer.locate(bytes(files[_EMBED_FILE]))
     places = WeightPlaces(
-        layers={_EMBED_FILE: fixed.blanks_of(Split.of(network).frozen, embed_offsets)},
+        layers={_EMBED_FILE: fixed.blanks_of(split.frozen, embed_offsets)},
         tensors={
             file: offsets
             for file, content in files.items()
             if file != _EMBED_FILE and (offsets := _find_tensors(content, network.weights))
         },
     )
-    for file, offset, weights in places.contents(network.weights):
-        files[file][offset : offset + len(weights)] = bytes(len(weights))
+    for file, offset, values in places.contents(network.weights):
+        files[file][offset : offset + len(values)] = bytes(len(values))
+    for file, content in files.items():
+        if left := _find_tensors(content, network.weights):
+            raise ValueError(f"{file} still holds the weights {', '.join(left)}")
     files[PLACES_FILE] = bytearray(places.model_dump_json().encode())
     archive.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(archive, "w") as out:
         for file, content in files.items():
-            out.writestr(zipfile.ZipInfo(file), content, zipfile.ZIP_DEFLATED, compresslevel=9)
+            out.writestr(zipfile.ZipInfo(file), content, zipfile.ZIP_LZMA)
 
 
 def _find_tensors(content: bytearray, weights: Weights) -> dict[str, int]:

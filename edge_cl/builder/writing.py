@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_cl.builder import fixed, native
+from edge_cl.builder import fixed, flatbuffer, native
 from edge_cl.builder.cost import cost_of
 from edge_cl.builder.network import Network, Split
-from edge_cl.builder.trainable import state_shapes, trainable_model
+from edge_cl.builder.trainable import adam_model, state_shapes, trainable_model
 from edge_cl.model.bundle import MANIFEST_FILE, Bundle, checksum
 from edge_cl.model.manifest import FORMAT_VERSION, Manifest, StateTensor
-from edge_cl.records import Array
+from edge_cl.records import ADAM, Array
 
 
 def write_bundle(
@@ -38,13 +38,15 @@ def write_bundle(
     folder.mkdir(parents=True, exist_ok=True)
     embed = fixed.embed_model(split) if split.frozen else None
     export, export_template = fixed.export_template(split, "export.tflite.gz", embed, head_last)
-    contents = {
-        "model.tflite": trainable_model(split, batch_size, abilities),
-        export_template.file: export,
-    }
+    model = trainable_model(split, batch_size, abilities)
+    initial_at, _ = flatbuffer.locate(model, -1)  # the last subgraph is the initialiser
+    contents = {"model.tflite": model, export_template.file: export}
     roles, templates = {"model": {"any": "model.tflite"}}, {"export": export_template}
     if embed:
         contents["embed.tflite"], roles["embed"] = embed, {"any": "embed.tflite"}
+    if ADAM in abilities:
+        contents["adam.tflite"] = adam_model(split, batch_size, abilities)
+        roles["adam"] = {"any": "adam.tflite"}
     if split.tail:
         contents["features.tflite.gz"], templates["features"] = fixed.features_template(
             split, "features.tflite.gz"
@@ -75,7 +77,9 @@ def write_bundle(
         abilities=abilities,
         classes=list(classes),
         numbered_outputs=numbered_outputs,
-        state=[StateTensor(name=n, shape=shape) for n, shape in state.items()],
+        state=[
+            StateTensor(name=n, shape=s, initial_at=initial_at.get(n)) for n, s in state.items()
+        ],
         roles=roles,
         templates=templates,
         checksums={

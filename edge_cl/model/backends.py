@@ -1,5 +1,6 @@
 """The `Model` protocol over a bundle's signatures, on either backend."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.model.bundle import Bundle, state_key
-from edge_cl.model.litert import Interpreter, runtime_name
+from edge_cl.model.litert import Interpreter, release_freed_memory, runtime_name
 from edge_cl.model.saved_model import SavedModel
-from edge_cl.records import VELOCITY, Array, Inference, ModelSpec, Step, Weights
+from edge_cl.model.templates import fill
+from edge_cl.records import ADAM, VELOCITY, Array, Inference, ModelSpec, Step, Weights, at_rest
 
-Runner = Callable[[str, Mapping[str, Array]], dict[str, Array]]
+Runner = Interpreter | SavedModel
 BACKENDS = ("litert", "tensorflow")
+_IN_ADAM_FILE = {f"train_{ADAM}", "get_state", "set_state", "get_weights", "set_weights"}
 _NO_LIMIT = 1e20
 _FLOAT16_MAX = 65504.0
 
@@ -29,26 +32,49 @@ class BundleModel:
     def __init__(self, bundle: Bundle, backend: str, threads: int | None) -> None:
         self.bundle, self._backend, self._threads = bundle, backend, threads
         self._manifest, self._spec = bundle.manifest, bundle.spec
+        self._runner: Runner | None = None
+        self._role = "model"
 
     @property
     def spec(self) -> ModelSpec:
         return self._spec
 
-    @cached_property
-    def _run(self) -> Runner:
+    def _run(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        return self._runner_with(signature)(signature, inputs)
+
+    def _runner_with(self, signature: str) -> Runner:
+        """The loaded runtime. The bundle's small `adam` file serves for as long as it can."""
+        if self._runner is None:
+            has_adam_file = self._backend == "litert" and "adam" in self._manifest.roles
+            self._load("adam" if has_adam_file and signature in _IN_ADAM_FILE else "model")
+        elif self._role == "adam" and signature not in _IN_ADAM_FILE:
+            state = self.get_state()
+            self.unload()
+            self._load("model")
+            self.set_state(state)
+        assert self._runner is not None
+        return self._runner
+
+    def _has(self, signature: str) -> bool:
+        """False for the signatures that older bundles and SavedModels lack."""
+        return signature in self._runner_with(signature).signatures
+
+    def _load(self, role: str) -> None:
         native = self._backend == "tensorflow"
-        path = self.bundle.role("model", "tensorflow" if native else runtime_name())
+        path = self.bundle.role(role, "tensorflow" if native else runtime_name())
         assert path is not None
         if native:
-            return SavedModel(path, self._threads)
-        slower_on_more = runtime_name() == "tflite-runtime"
-        return Interpreter(path, self._threads or (1 if slower_on_more else None))
+            self._runner = SavedModel(path, self._threads)
+        else:
+            slower_on_more = runtime_name() == "tflite-runtime"
+            self._runner = Interpreter(path, self._threads or (1 if slower_on_more else None))
+        self._role = role
+        if role == "adam":
+            self.set_state(self.initial_weights())
 
     @cached_property
-    def _embedder(self) -> Runner | None:
+    def _embedder(self) -> Interpreter | None:
         path = self.bundle.role("embed", runtime_name())
-        if path and self._backend == "tensorflow":
-            return self._run
         return Interpreter(path, self._threads) if path else None
 
     def embed(self, images: Array) -> Array:
@@ -56,12 +82,13 @@ class BundleModel:
             raise ValueError(
                 f"expected uint8 images of {self._manifest.input_shape}, got {images.shape}"
             )
-        if self._embedder is None:
+        native = self._backend == "tensorflow" and "embed" in self._manifest.roles
+        if (embedder := self._run if native else self._embedder) is None:
             return images.reshape(len(images), self._manifest.latent_size)
         latents = np.empty((len(images), self._manifest.latent_size), np.float16)
-        size = self._spec.batch_size if self._backend == "tensorflow" else 1
+        size = self._spec.batch_size if native else 1
         for start in range(0, len(images), size):
-            exact = self._embedder("embed", {"images": images[start : start + size]})["latents"]
+            exact = embedder("embed", {"images": images[start : start + size]})["latents"]
             latents[start : start + size] = exact.clip(-_FLOAT16_MAX, _FLOAT16_MAX)
         return latents
 
@@ -118,16 +145,70 @@ class BundleModel:
         return loss
 
     def get_state(self) -> Weights:
-        values = self._run("get_state", {"token": np.zeros(1, np.float32)})
-        return {tensor.name: values[state_key(i)] for i, tensor in enumerate(self._manifest.state)}
+        return self._get("get_state")
+
+    def get_weights(self) -> Weights:
+        """`get_state` without the velocities, and without the memory that copying them takes."""
+        lean = self._has("get_weights")
+        return self._get("get_weights") if lean else at_rest(self.get_state())
+
+    def _get(self, signature: str) -> Weights:
+        values = self._run(signature, {"token": np.zeros(1, np.float32)})
+        keys = {tensor.name: state_key(i) for i, tensor in enumerate(self._manifest.state)}
+        return {name: values[key] for name, key in keys.items() if key in values}
 
     def set_state(self, state: Mapping[str, Array]) -> None:
+        has_velocities = any(name.startswith(VELOCITY) for name in state)
+        lean = not has_velocities and self._has("set_weights")
         values = {}
         for position, tensor in enumerate(self._manifest.state):
-            at_rest = tensor.name.startswith(VELOCITY) and tensor.name not in state
-            value = np.zeros(tensor.shape, np.float32) if at_rest else state[tensor.name]
-            values[state_key(position)] = np.ascontiguousarray(value, np.float32)
-        self._run("set_state", values)
+            if tensor.name in state or not tensor.name.startswith(VELOCITY):
+                values[state_key(position)] = np.ascontiguousarray(state[tensor.name], np.float32)
+            elif not lean:
+                values[state_key(position)] = np.zeros(tensor.shape, np.float32)
+        self._run("set_weights" if lean else "set_state", values)
+        release_freed_memory()
+
+    def initial_weights(self) -> Weights:
+        """The bundle's own weights, without velocities. The model's state stays as it is."""
+        tensors = [t for t in self._manifest.state if not t.name.startswith(VELOCITY)]
+        offsets = {t.name: t.initial_at for t in tensors if t.initial_at is not None}
+        if len(offsets) < len(tensors):  # an older bundle, or one with OWM's computed projectors
+            other = BundleModel(self.bundle, "litert", 1)
+            other._load("model")
+            return other.get_weights()
+        path = self.bundle.role("model")
+        assert path is not None
+        return {
+            t.name: np.fromfile(path, "<f4", math.prod(t.shape), offset=offsets[t.name]).reshape(
+                t.shape
+            )
+            for t in tensors
+        }
+
+    def feature_extractor(self, weights: Mapping[str, Array]) -> Callable[[Array], Array]:
+        """A function from latents (n, d) to their float32 features (n, f) under these weights.
+
+        On either backend it has a LiteRT interpreter of its own with constant weights, as
+        prediction has. It is not thread-safe, and its memory is freed with it.
+        """
+        if "features" not in self._manifest.templates:
+            return lambda latents: latents.astype(np.float32)
+        tail = Interpreter(fill(self.bundle, "features", weights), self._threads)
+        size = self._spec.feature_size
+
+        def features_of(latents: Array) -> Array:
+            features = np.empty((len(latents), size), np.float32)
+            for row, latent in zip(features, latents, strict=True):
+                row[:] = tail("features", {"latents": latent[None].astype(np.float32)})["features"]
+            return features
+
+        return features_of
+
+    def unload(self) -> None:
+        """Free the training interpreter. Its next use loads it afresh, with the bundle's weights."""
+        self._runner = None
+        release_freed_memory()
 
 
 def open_model(bundle: Bundle, backend: str = "litert", threads: int | None = None) -> BundleModel:

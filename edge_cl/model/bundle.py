@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.model.manifest import FORMAT_VERSION, Manifest
-from edge_cl.records import VELOCITY, Array, ModelSpec
+from edge_cl.records import SECOND_MOMENT, VELOCITY, Array, ModelSpec
 
 MANIFEST_FILE = "manifest.json"
 STARTER = Path(__file__).parents[1] / "assets" / "starter"
@@ -86,7 +86,11 @@ class Bundle:
 
     @property
     def trainable_weights(self) -> int:
-        return sum(math.prod(t.shape) for t in self.manifest.state if t.name.startswith(VELOCITY))
+        return sum(
+            math.prod(tensor.shape)
+            for tensor in self.manifest.state
+            if tensor.name.startswith(VELOCITY) and not tensor.name.startswith(SECOND_MOMENT)
+        )
 
     def checked(self, name: str) -> Path:
         """The path of a file or folder of the bundle, whose checksums hold."""

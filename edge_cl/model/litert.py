@@ -1,10 +1,12 @@
 """The LiteRT runtimes: ai-edge-litert or tflite-runtime, whichever is installed."""
 
+import ctypes
 import functools
 import importlib
 import importlib.util
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,12 @@ def default_threads() -> int:
     return min(cores or 1, 4)
 
 
+def release_freed_memory() -> None:
+    """Hand freed memory back to the system. glibc would keep most of a closed interpreter's."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 class Interpreter:
     """The signatures of one `.tflite`, given as a file or as bytes. Not thread-safe."""
 
@@ -43,6 +51,10 @@ class Interpreter:
         self._interpreter = module.Interpreter(num_threads=threads or default_threads(), **source)
         self._interpreter.allocate_tensors()  # or tflite-runtime leaves XNNPACK out
         self._runners: dict[str, tuple[Any, dict[str, tuple[int, ...]]]] = {}
+
+    @property
+    def signatures(self) -> Collection[str]:
+        return set(self._interpreter.get_signature_list())
 
     def __call__(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if signature not in self._runners:

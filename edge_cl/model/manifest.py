@@ -48,8 +48,11 @@ class Template(_Record):
 
 
 class StateTensor(_Record):
+    """One variable of the model. `initial_at` is the byte offset of its first value in the file."""
+
     name: str
     shape: tuple[int, ...]
+    initial_at: int | None = None
 
 
 class Cost(_Record):

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from edge_cl.errors import require
@@ -32,6 +32,10 @@ class SavedModel:
                 tf.config.threading.set_intra_op_parallelism_threads(threads)
         with literal_path(folder) as path:
             self._model = tf.saved_model.load(path)
+
+    @property
+    def signatures(self) -> Collection[str]:
+        return set(self._model.signatures)
 
     def __call__(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         tensors = {name: self._tf.constant(value) for name, value in inputs.items()}

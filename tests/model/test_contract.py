@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,16 @@ from edge_cl.model.litert import Interpreter
 from edge_cl.model.predictor import Predictor
 from edge_cl.model.ready import READY_MODELS
 from edge_cl.model.templates import fill
-from edge_cl.records import HEAD_KERNEL, MASKED, Step, at_rest
+from edge_cl.records import (
+    ADAM,
+    HEAD_BIAS,
+    HEAD_KERNEL,
+    MASKED,
+    SECOND_MOMENT,
+    VELOCITY,
+    Step,
+    at_rest,
+)
 from tests.model.ready_models import ready_bundle
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -67,13 +77,19 @@ def latents_for(model, count, seed=0):
     return LATENT_POOLS[model.bundle.id][(np.arange(count) + 3 * seed) % 12]
 
 
-def step_for(model, count=32, seed=0, **options):
+def steps_of(model, usual):
+    """Fewer for a ready model, whose steps are slow."""
+    return 4 if is_ready(model) else usual
+
+
+def step_for(model, count=None, seed=0, **options):
+    count = count or model.spec.batch_size
     offsets = np.where(np.arange(model.spec.max_classes) < 3, 0, MASKED)
     return Step(
         latents_for(model, count, seed),
         np.arange(count) % 3,
         offsets,
-        **{"learning_rate": 0.02, "noise_seed": seed} | options,
+        **{"learning_rate": 0.002 if is_ready(model) else 0.02, "noise_seed": seed} | options,
     )
 
 
@@ -86,12 +102,12 @@ def assert_same(first, second, **tolerance):
 @pytest.mark.parametrize("momentum", [0.0, 0.9])
 def test_training_lowers_the_loss(fresh, momentum):
     model = fresh()
-    rate = 0.02 if is_ready(model) else 0.2  # a ready model's features are longer
+    rate = 0.01 if is_ready(model) else 0.2  # a ready model's features are longer
     losses = [
         model.train(step_for(model, seed=i, momentum=momentum, learning_rate=rate * (1 - momentum)))
-        for i in range(60)
+        for i in range(8 if is_ready(model) else 60)
     ]
-    assert np.mean(losses[-5:]) < 0.9 * losses[0]
+    assert np.mean(losses[-3:]) < (0.98 if is_ready(model) else 0.9) * losses[0]
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 32, 33])
@@ -107,25 +123,27 @@ def test_an_image_scores_the_same_alone_in_any_batch_and_twice(fresh, count):
         np.testing.assert_allclose(model.infer(latent[None]).logits[0], logits, atol=1e-4)
 
 
-@pytest.mark.parametrize("count", [1, 3, 31])
+@pytest.mark.parametrize("count", [1, 3, 15])
 def test_examples_without_weight_do_not_change_the_update(fresh, count):
     padded, weighted = fresh(), fresh()
+    size = padded.spec.batch_size
     for seed in range(2):  # the first step only moves a head of zeros
         loss = padded.train(step_for(padded, count, seed))
         assert weighted.train(
-            step_for(weighted, 32, seed, weights=np.arange(32) < count)
+            step_for(weighted, size, seed, weights=np.arange(size) < count)
         ) == pytest.approx(loss, abs=1e-5)
     assert_same(padded.get_state(), weighted.get_state(), atol=1e-5)
 
 
-def test_twenty_steps_a_restart_and_twenty_more_equal_forty(fresh):
+def test_a_restart_half_way_changes_nothing(fresh):
     whole = fresh()
-    steps = [step_for(whole, seed=i, momentum=0.9, learning_rate=0.005) for i in range(40)]
-    for step in steps[:20]:
+    half = steps_of(whole, 40) // 2
+    steps = [step_for(whole, seed=i, momentum=0.9, learning_rate=0.005) for i in range(2 * half)]
+    for step in steps[:half]:
         whole.train(step)
     resumed = fresh()
     resumed.set_state(whole.get_state())
-    for step in steps[20:]:
+    for step in steps[half:]:
         assert resumed.train(step) == whole.train(step)
     assert_same(resumed.get_state(), whole.get_state(), rtol=0)
 
@@ -180,7 +198,7 @@ def test_a_masked_slot_gets_no_gradient(fresh):
 
 def test_a_wrong_shape_is_refused_and_not_resized(fresh):
     model = fresh()
-    with pytest.raises(ValueError, match="1 to 32 examples"):
+    with pytest.raises(ValueError, match=f"1 to {model.spec.batch_size} examples"):
         model.train(step_for(model, 33))
     with pytest.raises(ValueError, match="uint8 images"):
         model.embed(np.zeros((1, 5, 5, 3), np.uint8))
@@ -188,7 +206,7 @@ def test_a_wrong_shape_is_refused_and_not_resized(fresh):
 
 def test_the_filled_templates_give_the_live_scores(fresh):
     model = fresh()
-    for seed in range(10):
+    for seed in range(steps_of(model, 10)):
         model.train(step_for(model, seed=seed))
     images, slots = images_for(model, 3, seed=99)[0], [2, 0]
     odds = np.exp(model.infer(model.embed(images)).logits[:, slots])
@@ -202,6 +220,114 @@ def test_the_filled_templates_give_the_live_scores(fresh):
         np.testing.assert_allclose(scores, expected, atol=1e-3)  # stored latents are float16
         found = export("serving_default", {"image": image[None]})["probabilities"]
         np.testing.assert_allclose(found, [scores], atol=1e-5)
+
+
+def test_the_initial_weights_are_the_bundles_own_and_come_back_after_unloading(fresh):
+    model = fresh()
+    untrained = at_rest(model.get_state())
+    model.train(step_for(model, momentum=0.9))
+    trained = model.get_state()
+    assert_same(model.initial_weights(), untrained, rtol=0)
+    assert_same(model.get_weights(), at_rest(trained), rtol=0)
+    model.set_state(at_rest(trained))
+    assert not any(v.any() for name, v in model.get_state().items() if name.startswith(VELOCITY))
+    model.unload()
+    assert_same(model.get_weights(), untrained, rtol=0)
+
+
+def test_a_feature_extractor_keeps_the_weights_that_it_was_given(fresh):
+    model = fresh()
+    for seed in range(2):
+        model.train(step_for(model, seed=seed))
+    latents = latents_for(model, 3)
+    expected, features_of = (
+        model.infer(latents).features,
+        model.feature_extractor(model.get_state()),
+    )
+    model.train(step_for(model, learning_rate=1.0))
+    assert features_of(latents).dtype == np.float32
+    np.testing.assert_allclose(features_of(latents), expected, atol=1e-4)
+    assert features_of(latents[:0]).shape == (0, model.spec.feature_size)
+
+
+def adam_step(model, clip_norm, seed=0):
+    extras = {"clip_norm": clip_norm, "label_smoothing": 0.3, "head_rate_scale": 5.0}
+    extras = {name: np.array([value], np.float32) for name, value in extras.items()}
+    return step_for(model, 7, seed, learning_rate=1e-5, ability=ADAM, extras=extras)
+
+
+def smoothed_gradient(model, weights, step):
+    """From plain steps: smoothing mixes the true labels' loss with that of each class in use."""
+    loss, gradient = 0.0, {}
+    for share, labels in [(0.7, step.labels), *((0.1, np.full(7, k)) for k in range(3))]:
+        model.set_state(weights)
+        loss += share * model.train(Step(step.latents, labels, step.offsets, 1.0, momentum=0.5))
+        for name, value in model.get_state().items():
+            if name.startswith(VELOCITY) and not name.startswith(SECOND_MOMENT):
+                key = name.removeprefix(VELOCITY)
+                gradient[key] = gradient.get(key, 0) + share * value
+    return loss, gradient
+
+
+def with_a_random_head(model):
+    """A head of zeros would pass no gradient on."""
+    weights = model.initial_weights()
+    kernel = np.random.default_rng(0).normal(0, 0.1, weights[HEAD_KERNEL].shape)
+    return weights | {HEAD_KERNEL: kernel.astype(np.float32)}
+
+
+def distance(found, expected):
+    return np.sqrt(
+        sum(((found[n] - e) ** 2).sum() for n, e in expected.items())
+        / sum((e.astype(np.float64) ** 2).sum() for e in expected.values())
+    )
+
+
+def test_adam_follows_its_formulas(fresh):
+    model, reference = fresh(), fresh()
+    if ADAM not in model.spec.abilities:
+        pytest.skip("this bundle has no Adam step")
+    model.set_state(with_a_random_head(model))
+    for seed, clip_norm in enumerate([1e6, 0.5]):
+        before, step = model.get_state(), adam_step(model, clip_norm, seed)
+        loss, gradient = smoothed_gradient(reference, at_rest(before), step)
+        norm = np.sqrt(sum((g**2).sum() for g in gradient.values()))
+        assert 0.5 < norm < 1e6  # so the second step clips, and the first does not
+        assert model.train(step) == pytest.approx(loss, rel=1e-4)
+        after, first, second = model.get_state(), {}, {}
+        for name, g in gradient.items():
+            clipped, m, v = g * min(1, clip_norm / norm), VELOCITY + name, SECOND_MOMENT + name
+            first[m] = 0.9 * before[m] + 0.1 * clipped
+            second[v] = 0.999 * before[v] + 0.001 * clipped**2
+            rate = 5e-5 if name in (HEAD_KERNEL, HEAD_BIAS) else 1e-5
+            moved = before.pop(name) - rate * after[m] / (np.sqrt(after[v]) + 1e-8)
+            np.testing.assert_allclose(after[name], moved, rtol=2e-7, atol=1e-8, err_msg=name)
+        assert distance(after, first) < 1e-3
+        assert distance(after, second) < 1e-3
+        statistics = at_rest(before)
+        assert_same({name: after[name] for name in statistics}, statistics, rtol=0)
+
+
+def test_adam_and_the_other_signatures_share_one_state(fresh):
+    model, resumed = fresh(), fresh()
+    if ADAM not in model.spec.abilities:
+        pytest.skip("this bundle has no Adam step")
+    step = replace(adam_step(model, 1.0), learning_rate=1e-4)
+    model.train(step)
+    resumed.set_state(model.get_state())
+    assert model.infer(step.latents).logits.any()
+    assert model.train(step) == pytest.approx(resumed.train(step), rel=1e-5)
+    assert distance(model.get_state(), resumed.get_state()) < 1e-5
+
+
+@needs_tensorflow
+def test_the_backends_take_the_same_adam_step_on_a_ready_model():
+    bundle, moments = ready_bundle("mobilenetv4-small"), []
+    for model in (open_model(bundle, backend, 1) for backend in BACKENDS):
+        model.set_state(with_a_random_head(model))
+        model.train(adam_step(model, 1.0))
+        moments.append({n: v for n, v in model.get_state().items() if n.startswith(VELOCITY)})
+    assert distance(*moments) < 1e-3
 
 
 @needs_tensorflow

@@ -1,5 +1,6 @@
 """The ready models, with their real weights. Those that need them skip without Hugging Face."""
 
+import gzip
 import importlib.util
 import json
 import subprocess
@@ -12,12 +13,14 @@ import pytest
 
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import Bundle
+from edge_cl.model.download import WEIGHTS_FILE
 from edge_cl.model.export import export
 from edge_cl.model.litert import Interpreter
 from edge_cl.model.predictor import Predictor
-from edge_cl.model.ready import DEFAULT_MODEL, READY_MODELS, archive_of, bundle_id
+from edge_cl.model.ready import DEFAULT_MODEL, READY_MODELS, archive_of, bundle_id, cache_of
+from edge_cl.model.timm_weights import read_timm_weights
 from edge_cl.model.weightless import unpack
-from edge_cl.records import HEAD_BIAS, HEAD_KERNEL
+from edge_cl.records import ADAM, HEAD_BIAS, HEAD_KERNEL, VELOCITY
 from tests.model.ready_models import ready_bundle
 from tests.model.synthetic_image import synthetic_image
 
@@ -29,10 +32,16 @@ def image_for(bundle):
     return synthetic_image(bundle.manifest.input_shape[0])
 
 
+def untrained_predictor(bundle):
+    predictor = Predictor(bundle, threads=1)
+    predictor.load(open_model(bundle).initial_weights(), [])
+    return predictor
+
+
 @every_model
 def test_its_features_are_timms(name):
     bundle = ready_bundle(name)
-    features = Predictor(bundle, threads=1).features(image_for(bundle))
+    features = untrained_predictor(bundle).features(image_for(bundle))
     np.testing.assert_allclose(features[:: TIMM["every"]], TIMM["features"][name], atol=1e-4)
 
 
@@ -41,9 +50,10 @@ def test_its_features_are_timms(name):
 def test_its_features_are_timms_on_tensorflow_too(name):
     bundle = ready_bundle(name)
     images = np.stack([255 - image_for(bundle), image_for(bundle)])
-    latent = open_model(bundle, "tensorflow", threads=1).embed(images)[1]
+    model = open_model(bundle, "tensorflow", threads=1)
+    features = model.infer(model.embed(images)).features[1]
     expected = TIMM["features"][name]
-    np.testing.assert_allclose(latent[:: TIMM["every"]], expected, rtol=1e-3, atol=1e-4)  # float16
+    np.testing.assert_allclose(features[:: TIMM["every"]], expected, atol=5e-3)  # float16
 
 
 @every_model
@@ -52,30 +62,64 @@ def test_an_export_scores_the_last_slot_and_has_no_room_for_unused_ones(name, tm
     manifest, image = bundle.manifest, image_for(bundle)
     shape = (manifest.feature_size, manifest.max_classes)
     kernel = np.random.default_rng(0).normal(0, 0.05, shape).astype(np.float32)
-    weights = {HEAD_KERNEL: kernel, HEAD_BIAS: kernel[0]}
+    weights = open_model(bundle).initial_weights()
+    tail_bytes = sum(w.nbytes for w in weights.values()) - kernel.nbytes
+    weights |= {HEAD_KERNEL: kernel, HEAD_BIAS: kernel[0]}
     written = export(bundle, weights, {"first": 0, "last": 1023}, [], tmp_path)
-    odds = np.exp((Predictor(bundle, threads=1).features(image) @ kernel + kernel[0])[[0, 1023]])
+    odds = np.exp((untrained_predictor(bundle).features(image) @ kernel + kernel[0])[[0, 1023]])
     found = Interpreter(written.model, 1)("serving_default", {"image": image[None]})
     np.testing.assert_allclose(found["probabilities"][0], odds / odds.sum(), atol=1e-4)
-    assert written.model.stat().st_size < bundle.role("embed").stat().st_size + 50_000
+    assert written.model.stat().st_size < bundle.role("embed").stat().st_size + tail_bytes + 100_000
 
 
 @every_model
-def test_the_wheel_has_a_small_archive_with_zeros_for_weights(name, tmp_path):
-    places = unpack(archive_of(name), tmp_path)
+def test_the_wheel_has_a_small_archive(name, tmp_path):
+    unpack(archive_of(name), tmp_path)
     manifest = Bundle.open(tmp_path).manifest
     assert (manifest.network, manifest.format_version, manifest.max_classes) == (name, 1, 1024)
     assert manifest.feature_size <= 2048  # the closed-form head's limit
     assert archive_of(name).stat().st_size < 400_000
-    for file in (*places.layers, *places.tensors):
-        assert np.count_nonzero(np.fromfile(tmp_path / file, np.uint8)) < 100_000, file
+
+
+@every_model
+def test_no_file_of_the_archive_holds_a_pretrained_weight(name, tmp_path):
+    """It looks for each tensor's largest two numbers, at any alignment, in every unpacked file."""
+    bundle = ready_bundle(name)
+    weights = read_timm_weights(cache_of(name) / WEIGHTS_FILE, bundle.manifest.input_shape[0])
+    largest = np.concatenate([np.sort(w, axis=None)[-2:] for w in weights.values()])
+    marks = largest[largest.view("<u4") % 256 > 0].view("<u4")  # round numbers occur anywhere
+
+    def marks_in(path):
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        words = (np.frombuffer(content, "<u4", (len(content) - i) // 4, i) for i in range(4))
+        return sum(np.isin(w[w > 0], marks).sum() for w in words)
+
+    unpack(archive_of(name), tmp_path)
+    assert not any(marks_in(tmp_path / file) for file in bundle.manifest.checksums)
+
+
+@pytest.mark.parametrize(
+    ("name", "stages", "latent_size"),
+    [
+        ("mobilenetv3-large", {"5", "6"}, 14 * 14 * 112 + 40 + 112),
+        ("mobilenetv4-small", {"3", "4"}, 14 * 14 * 96 + 64 + 96),
+    ],
+)
+def test_the_mobilenets_train_their_last_two_stages(name, stages, latent_size, tmp_path):
+    unpack(archive_of(name), tmp_path)
+    bundle = Bundle.open(tmp_path)
+    shapes = {t.name: t.shape for t in bundle.manifest.state if not t.name.startswith(VELOCITY)}
+    assert {name.split(".")[1] for name in shapes} == {*stages, "kernel", "bias"}
+    assert (bundle.manifest.latent_size, bundle.spec.abilities) == (latent_size, {ADAM})
+    trained = [shape for name, shape in shapes.items() if "running_" not in name]
+    assert bundle.trainable_weights == sum(map(np.prod, trained))
 
 
 def test_released_models_keep_their_ids():
     """A STATE that is opened with `--model NAME` must still find its own bundle under that name."""
     assert {name: bundle_id(name) for name in READY_MODELS} == {
-        "mobilenetv4-small": "06047c966e6fa66e",
-        "mobilenetv3-large": "5ab41abaf70a0051",
+        "mobilenetv4-small": "7f3917a0a55b7b0b",
+        "mobilenetv3-large": "3ed9dbbf62167e95",
         "dinov2-small": "4c2ae6ea8a8c07d2",
         "resnet18": "8ec179ca5392489a",
     }

@@ -32,6 +32,7 @@ class Maths:
     sum: Callable[[Any, int], Any]
     matmul: Callable[[Any, Any, bool], Any]
     outer: Callable[[Any, Any], Any]
+    sqrt: Callable[[Any], Any]
     rsqrt: Callable[[Any], Any]
     minimum: Callable[[Any, Any], Any]
     maximum: Callable[[Any, Any], Any]

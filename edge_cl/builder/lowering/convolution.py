@@ -81,7 +81,7 @@ def _by_columns(x: Tensor, kernel: Tensor, window: Window) -> Lowered:
         picker = constant(np.eye(depth).reshape(depth, rows, columns, channels))
         patches = fixed_conv(x, picker, window)
     else:
-        patches = concat(taps.gather(x))
+        patches = concat(list(taps.gather(x)))
     y, backward = product(patches, kernel.reshape(depth, outputs))
 
     def gradients(dy: Tensor) -> Sequence[Tensor]:
@@ -168,7 +168,7 @@ def _depthwise_by_taps(x: Tensor, kernel: Tensor, taps: Taps) -> Lowered:
 
     def gradients(dy: Tensor) -> Sequence[Tensor]:
         sums = [(tap * dy).sum(0, 1, 2).reshape(1, -1) for tap in taps.gather(x)]
-        return taps.scatter([dy * factor for factor in factors]), concat(sums, 0)
+        return taps.scatter(dy * factor for factor in factors), concat(sums, 0)
 
     return total(tap * f for tap, f in zip(taps.gather(x), factors, strict=True)), gradients
 
@@ -178,7 +178,10 @@ def _depthwise_by_matrix(x: Tensor, kernel: Tensor, taps: Taps) -> Lowered:
     n, h, w, channels = x.shape
     links = np.stack([np.arange(h * w)[:, None] == source.ravel() for source in taps.sources()])
     spread = constant(links.reshape(len(links), -1))
-    matrices = matmul(kernel.transpose(1, 0), spread).reshape(channels, h * w, -1)
+
+    def matrices() -> Tensor:
+        """Made for each pass, which is cheaper than keeping them."""
+        return matmul(kernel.transpose(1, 0), spread).reshape(channels, h * w, -1)
 
     def planes(images: Tensor) -> Tensor:
         return images.reshape(-1, channels).transpose(1, 0).reshape(channels, n, -1)
@@ -191,7 +194,7 @@ def _depthwise_by_matrix(x: Tensor, kernel: Tensor, taps: Taps) -> Lowered:
     def gradients(dy: Tensor) -> Sequence[Tensor]:
         dplanar = planes(dy)
         dmatrices = batch_matmul(planar.transpose(0, 2, 1), dplanar).reshape(channels, -1)
-        dx = pixels(batch_matmul(dplanar, matrices, True), x.shape)
-        return dx, matmul(dmatrices, spread, True).transpose(1, 0)
+        dkernel = matmul(dmatrices, spread, True).transpose(1, 0)
+        return pixels(batch_matmul(dplanar, matrices(), True), x.shape), dkernel
 
-    return pixels(batch_matmul(planar, matrices), taps.output), gradients
+    return pixels(batch_matmul(planar, matrices()), taps.output), gradients

@@ -1,5 +1,6 @@
 """Run a list of nodes forward, with variable or constant weights, and backward."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from edge_cl.builder.graph import Tensor
 from edge_cl.builder.lowering import attention, convolution, normalisation, pooling, simple
 from edge_cl.builder.lowering.activations import ACTIVATIONS, CLAMPS
 from edge_cl.builder.lowering.context import Context, Lowering, sum_to
-from edge_cl.builder.network import Node
+from edge_cl.builder.network import LINEAR_OPS, Node, Norm
 
 OPS: dict[str, Lowering] = {
     "conv": convolution.conv,
@@ -45,7 +46,41 @@ def activate(x: Tensor, activation: str | None) -> Tensor:
     return ACTIVATIONS[activation].value(x) if activation else x
 
 
+def _with_norm_in_kernel(
+    node: Node, norm: Norm, x: Tensor, context: Context
+) -> tuple[Tensor, Gradients]:
+    """A convolution and its fixed BatchNorm, which scales the kernel in place of the larger output.
+
+    The results are the same, with fewer passes over the activations and one copy fewer to keep.
+    """
+    weights, kernel = context.weights, context.kernel(node)
+    inverse = graph.unary("RSQRT", weights[norm.variance] + norm.epsilon)
+    scale, mean = weights[norm.gamma] * inverse, weights[norm.mean]
+    rows = kernel.reshape(-1, scale.size)
+    scaled = {node.kernel or "": (rows * scale).reshape(*kernel.shape)}
+    z, op_backward = OPS[node.op](node, [x], replace(context, weights=scaled))
+    z = z + (weights[norm.beta] - mean * scale)
+    y = activate(z, node.activation)
+
+    def gradients(dy: Tensor) -> list[tuple[str, Tensor]]:
+        if node.activation:
+            dy = dy * ACTIVATIONS[node.activation].slope(z, y)
+        dx, dscaled = op_backward(dy)
+        dbeta, drows = sum_to(dy, scale.shape), dscaled.reshape(*rows.shape)
+        dgamma = (sum_to(drows * rows, scale.shape) - dbeta * mean) * inverse
+        dkernel = (drows * scale).reshape(*kernel.shape)
+        names = (node.inputs[0], node.kernel or "", norm.gamma, norm.beta)
+        return list(zip(names, (dx, dkernel, dgamma, dbeta), strict=True))
+
+    return y, gradients
+
+
 def lower(node: Node, xs: Sequence[Tensor], context: Context) -> tuple[Tensor, Gradients]:
+    small_kernel = node.op in LINEAR_OPS and context.kernel(node).size < xs[0].shape[0] * math.prod(
+        node.shape
+    )
+    if small_kernel and node.norm and not node.norm.training and not node.bias:
+        return _with_norm_in_kernel(node, node.norm, xs[0], context)
     z, op_backward = OPS[node.op](node, xs, context)
     bias = context.weights[node.bias] if node.bias else None
     if norm := node.norm:

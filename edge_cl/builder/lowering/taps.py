@@ -6,13 +6,12 @@ phase (row and column modulo the stride), in which every tap is a plain slice.
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from edge_cl.builder.graph import Tensor, concat, constant, total
+from edge_cl.builder.graph import Tensor, concat, constant
 from edge_cl.builder.network import Pair, Shape, Window
 
 
@@ -45,8 +44,11 @@ class Taps:
         )
         return [((r[1], c[1]), (r[0], c[0])) for r, c in itertools.product(rows, columns)]
 
-    def gather(self, x: Tensor) -> list[Tensor]:
-        """One tensor of shape `output` per tap. Outside the image it holds zeros."""
+    def gather(self, x: Tensor) -> Iterator[Tensor]:
+        """One tensor of shape `output` per tap. Outside the image it holds zeros.
+
+        Each is made when it is asked for, so a caller that uses them in turn holds one at a time.
+        """
         (n, h, w, c), (rows, columns), (down, across) = self.shape, self._grid, self.window.stride
         (top, _), (left, _) = self.window.padding(h, w)
         x = x.pad((0, 0), (top, rows * down - h - top), (left, columns * across - w - left), (0, 0))
@@ -55,24 +57,20 @@ class Taps:
             (i, j): dealt.crop((0, i, 0, j * c), (n * rows, 1, columns, c))
             for i, j in itertools.product(range(down), range(across))
         }
-        return [
-            grids[phase].reshape(n, rows, columns, c).crop((0, *offset, 0), self.output)
-            for phase, offset in self._places()
-        ]
+        grids = {phase: grid.reshape(n, rows, columns, c) for phase, grid in grids.items()}
+        return (grids[phase].crop((0, *at, 0), self.output) for phase, at in self._places())
 
-    def scatter(self, gradients: Sequence[Tensor]) -> Tensor:
+    def scatter(self, gradients: Iterable[Tensor]) -> Tensor:
         """The transpose of `gather`: add each tap's gradient to the pixels that it read."""
         (n, h, w, c), (rows, columns), (down, across) = self.shape, self._grid, self.window.stride
         spare_rows, spare_columns = rows - self.output[1], columns - self.output[2]
-        terms = defaultdict(list)
+        sums: dict[Pair, Tensor] = {}
         for gradient, (phase, (i, j)) in zip(gradients, self._places(), strict=True):
             placed = gradient.pad((0, 0), (i, spare_rows - i), (j, spare_columns - j), (0, 0))
-            terms[phase].append(placed)
-        nothing = next(iter(terms.values()))[0] * constant(np.zeros(1))
+            sums[phase] = sums[phase] + placed if phase in sums else placed
+        nothing = next(iter(sums.values())) * constant(np.zeros(1))
         lines = [
-            concat([total(terms.get((i, j), [nothing])) for j in range(across)]).reshape(
-                n, rows, -1
-            )
+            concat([sums.get((i, j), nothing) for j in range(across)]).reshape(n, rows, -1)
             for i in range(down)
         ]
         (top, _), (left, _) = self.window.padding(h, w)

@@ -73,8 +73,11 @@ class Layers:
     def layer_norm(self, x: Node, layer: str, epsilon: float) -> Node:
         return self.add("layer_norm", [x], epsilon=epsilon, **self._kernel_and_bias(layer))
 
-    def network(self, taps: Sequence[Node], max_classes: int) -> Network:
-        """The frozen network and a head of zeros. Its features are the taps, pooled and scaled."""
+    def network(self, taps: Sequence[Node], max_classes: int, trained: tuple[str, ...]) -> Network:
+        """The network with a head of zeros. Its features are the taps, pooled and scaled.
+
+        The head trains, and so do the layers whose names start with one of `trained`.
+        """
         pooled = [self.add("global_average", [tap], tap.shape[-1:]) for tap in taps]
         units = [self.add("unit_norm", [x]) for x in pooled]
         joined = self.add("concat", units, (sum(x.shape[0] for x in units),), axis=1)
@@ -84,7 +87,10 @@ class Layers:
             HEAD_BIAS: np.zeros(max_classes, np.float32),
         }
         nodes, weights = tuple(self._nodes), self.weights | head
-        return fuse(Network(self._input.shape, nodes, features.name, weights, frozenset(head)))
+        trainable = frozenset(head) | {
+            name for name in weights if name.startswith(trained) and ".running_" not in name
+        }
+        return fuse(Network(self._input.shape, nodes, features.name, weights, trainable))
 
     def _kernel_and_bias(self, layer: str) -> dict[str, Any]:
         bias = f"{layer}.bias"

@@ -13,22 +13,30 @@ MAX_CLASSES = 1024
 
 @dataclass(frozen=True)
 class ReadyNetwork:
-    """A backbone, and `taps`: the positions of those of its outputs that become the features."""
+    """A backbone, and `taps`: the positions of those of its outputs that become the features.
+
+    `trained` holds the prefixes of the layers that train. BatchNorm's statistics never do.
+    """
 
     backbone: Callable[[Layers], list[Node]]
     input_side: int
     taps: tuple[int, ...]
+    trained: tuple[str, ...] = ()
 
     def network(self, weights: Weights) -> Network:
-        """With the backbone frozen. `weights` come from `read_timm_weights`."""
+        """`weights` come from `read_timm_weights`."""
         layers = Layers(weights, self.input_side)
         outputs = self.backbone(layers)
-        return layers.network([outputs[tap] for tap in self.taps], MAX_CLASSES)
+        return layers.network([outputs[tap] for tap in self.taps], MAX_CLASSES, self.trained)
 
 
 NETWORKS = {
-    "mobilenetv4-small": ReadyNetwork(mobilenets.mobilenet_v4_small, 224, (1, 2, 4)),
-    "mobilenetv3-large": ReadyNetwork(mobilenets.mobilenet_v3_large, 224, (2, 4, 6)),
+    "mobilenetv4-small": ReadyNetwork(
+        mobilenets.mobilenet_v4_small, 224, (1, 2, 4), ("blocks.3.", "blocks.4.")
+    ),
+    "mobilenetv3-large": ReadyNetwork(
+        mobilenets.mobilenet_v3_large, 224, (2, 4, 6), ("blocks.5.", "blocks.6.")
+    ),
     # The patches of blocks 4, 8 and 12, and the last class token.
     "dinov2-small": ReadyNetwork(dinov2.dinov2_small, 224, (7, 15, 23, 22)),
     "resnet18": ReadyNetwork(resnet.resnet18, 128, (1, 2, 3)),
