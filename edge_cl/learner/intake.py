@@ -117,39 +117,44 @@ def take_in(
         action = store.actions.to_continue(receipt.action)
         for image, name in images:
             known = store.examples.with_digest(image.digest)
-            deleted = known and known.status == DELETED and known.id not in receipt.labels
-            if known and not deleted:
-                if name in (
-                    [receipt.labels[known.id]]
-                    if known.id in receipt.labels
-                    else (known.label, known.given_label)
-                ):
-                    receipt.labels[known.id] = name
-                    receipt.repeated += 1
-                    continue
-                if known.id in receipt.labels or _still_there(known, image.source):
-                    receipt.skipped.append(
-                        f"{image.source or 'An image'} is labelled '{name}', but the same picture"
-                        f"{f' in {known.source}' if known.source else ''} is '{known.label}'."
-                    )
-                    continue
+            listed = known is not None and (known.status != DELETED or known.id in receipt.labels)
+            if known and listed and not _is_correction(known, image.source, name, receipt):
+                continue
             stored = store.classes.ensure(name, capacity)
             example = known or store.examples.add(
                 stored.id, name, image.digest, representative=representative
             )
             store.images.put(example.id, image)
             body = {"example": example.uid, "class": stored.uid, "digest": image.digest.hex()}
-            kind = "relabel" if known and not deleted else "teach"
+            kind = "relabel" if listed else "teach"
             store.journal.append(kind, body, name=name, action=action, example=example.id)
-            receipt.labels[example.id], receipt.action, edited = name, action, edited or bool(known)
-            if kind == "teach":
-                receipt.ids.append(example.id)
-            else:
+            receipt.labels[example.id], receipt.action = name, action
+            edited |= known is not None
+            if listed:
                 receipt.corrections[example.id] = name
+            else:
+                receipt.ids.append(example.id)
         if edited:
             store.update_tables()
 
 
-def _still_there(known: StoredExample, source: str) -> bool:
+def _is_correction(known: StoredExample, source: str, name: str, receipt: Receipt) -> bool:
+    """Whether a known picture takes this name. If not, the receipt notes a repeat or a conflict."""
+    in_this_batch = receipt.labels.get(known.id)
+    if name in ([in_this_batch] if in_this_batch else [known.label, known.given_label]):
+        receipt.labels[known.id] = name
+        receipt.repeated += 1
+        return False
+    if in_this_batch or _is_copy(known, source):
+        where = f" in {known.source}" if known.source else ""
+        receipt.skipped.append(
+            f"{source or 'An image'} is labelled '{name}', but the same picture{where} is "
+            f"'{in_this_batch or known.label}'."
+        )
+        return False
+    return True
+
+
+def _is_copy(known: StoredExample, source: str) -> bool:
     """A photo that was moved to another class folder is a correction; a copy there is ambiguous."""
     return bool(source) and source != known.source and os.path.isfile(known.source)  # noqa: PTH113

@@ -7,7 +7,7 @@ from typing import Any
 from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.state.database import Database
 from edge_cl.state.journal import new_uid
-from edge_cl.state.meta import Meta
+from edge_cl.state.meta import Meta, checksum_of
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,10 @@ class Classes:
         return self.named(name)
 
     def assign_slots(self, capacity: int) -> None:
-        """Give each live class a slot. A gone class keeps its own until no other is free."""
+        """Give each live class a slot. A gone class keeps its own until no other is free.
+
+        Every change to the table ends with this call, which also renews its checksum.
+        """
         waiting = self._select("live AND slot IS NULL")
         kept = [stored.slot for stored in self._select("NOT live AND slot IS NOT NULL")]
         live = self.all()
@@ -96,10 +99,20 @@ class Classes:
         for stored, slot in zip(waiting, free, strict=False):
             self.database.rows("UPDATE classes SET slot = NULL WHERE slot = ?", slot)
             self.database.update("classes", stored.id, slot=slot)
-        # The journal has neither ids nor slots, so a repair needs this copy of them.
-        meta, rows = Meta(self.database), self.database.rows("SELECT uid, id, slot FROM classes")
-        if (places := {uid: place for uid, *place in rows}) != meta.get("class_places"):
-            meta.put("class_places", places)
+        if (meta := Meta(self.database)).get("classes_checksum") != self._checksum():
+            meta.put("classes_checksum", self._checksum())
+            # The journal has neither ids nor slots, so a repair needs this copy of them.
+            rows = self.database.rows("SELECT uid, id, slot FROM classes")
+            meta.put("class_places", {uid: place for uid, *place in rows})
+
+    def _checksum(self) -> int:
+        return checksum_of(*self.database.rows("SELECT * FROM classes ORDER BY id"))
+
+    def check(self) -> None:
+        """Every prediction is named from this table, so a changed byte must not go unnoticed."""
+        with self.database.transaction(write=False):
+            if Meta(self.database).get("classes_checksum") not in (None, self._checksum()):
+                raise self.database.damaged("its table of classes has changed")
 
     def base_slots(self) -> dict[str, int]:
         """By a class's uid, the slot that its share of the fixed base belongs to now."""

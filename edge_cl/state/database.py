@@ -1,5 +1,6 @@
 """One connection to a STATE's database: durable transactions, and the writer's lock."""
 
+import re
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ HINT_FILE = "writer.hint"
 _LOCK_FILE = "writer.lock"
 _INCREMENTAL = 2
 _PAGES_PER_SHRINK = 128
+_BAD_SCHEMA = re.compile("no such|has no column|unsupported file format")
 
 
 def now() -> str:
@@ -103,9 +105,9 @@ class Database:
             raise
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             reason = str(error)
-            if "full" in reason or "I/O" in reason:
+            if "disk is full" in reason or "I/O" in reason:
                 raise DiskFullError(f"{self.path}: {reason}. The disk may be full.") from error
-            if isinstance(error, sqlite3.OperationalError) and not reason.startswith("no such"):
+            if isinstance(error, sqlite3.OperationalError) and not _BAD_SCHEMA.search(reason):
                 raise StorageError(f"{self.path}: {reason}.") from error
             raise self.damaged(reason) from error
 

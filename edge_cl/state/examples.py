@@ -97,8 +97,9 @@ class Examples:
         return self._select(f"{_LISTED} AND image_bytes > 0 ORDER BY digest LIMIT ?", count)
 
     def revision(self) -> int:
-        """The newest."""
-        return self.database.last_id("examples")
+        """The newest. The counter has no checksum, and one that fell would give an id out twice."""
+        in_use = self.database.value("SELECT max(revision) FROM examples") or 0
+        return max(self.database.last_id("examples"), int(in_use))
 
     def to_learn(self, after: int, limit: int) -> list[StoredExample]:
         """The next alive examples after a revision."""

@@ -1,6 +1,8 @@
 """Bringing a database of format 1 to today's, in one transaction: a kill leaves the one or the other."""
 
+import sqlite3
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,17 @@ def create(database: Database, version: int = schema.FORMAT_VERSION) -> None:
         database.rows(statement)
     database.rows(f"PRAGMA application_id={schema.APPLICATION_ID}")
     database.rows(f"PRAGMA user_version={version}")
+
+
+def check_columns(database: Database) -> None:
+    """SQLite's own check passes a schema in which a changed byte has renamed a column."""
+    with closing(sqlite3.connect(":memory:")) as sound:
+        for statement in schema.FORMAT_1 + schema.FORMAT_1_TO_2:
+            sound.execute(statement)
+        for (table,) in sound.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            sql = f"PRAGMA table_info({table})"
+            if database.rows(sql) != sound.execute(sql).fetchall():
+                raise database.damaged(f"the columns of its table '{table}' have changed")
 
 
 def migrate(database: Database) -> None:

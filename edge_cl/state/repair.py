@@ -53,7 +53,9 @@ def _check(path: Path, images: bool) -> None:
         if (verdict := database.value("PRAGMA integrity_check(1)")) != "ok":
             raise database.damaged(" ".join(verdict.split()))
         migration.migrate(database)
+        migration.check_columns(database)
         store.meta.check()
+        store.classes.check()
         if not store.tables.match(Labels.of(store.journal.entries())):
             raise database.damaged("its tables differ from its journal")
         store.features().check()

@@ -145,6 +145,10 @@ def _mend_journal(store: Store) -> Iterator[str]:
         if record:
             database.insert("classes", id=id_, uid=uid, slot=slot, **asdict(record))
     class_ids = {uid: id_ for uid, (id_, _) in store.tables.classes().items()}
+    ids = {entry.body["example"]: entry.example for entry in entries if entry.example}
+    for id_, uid in database.rows("SELECT id, uid FROM examples"):
+        if ids.get(uid, id_) != id_:
+            database.rows("DELETE FROM examples WHERE id = ?", id_)
     examples = store.tables.examples()
     for entry in entries:
         if entry.example and (uid := entry.body["example"]) not in examples:
@@ -173,6 +177,7 @@ def _mend_journal(store: Store) -> Iterator[str]:
         store.tables.record()
         _renumber_journal(database)
         yield "part of the history of actions, so some earlier ones cannot be undone in full"
+    store.meta.put("classes_checksum", None)  # so that the classes' places are written anew
     store.update_tables()
     sql = """SELECT count(*) FROM (SELECT example_id FROM images UNION SELECT example_id FROM features)
         WHERE example_id NOT IN (SELECT id FROM examples)"""

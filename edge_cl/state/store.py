@@ -66,6 +66,7 @@ class Store:
             if migration.is_due(store.database):
                 store._migrate()
             store.meta.check()
+            store.classes.check()
         except BaseException:
             store.close()
             raise

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 
 from edge_cl.state.classes import Classes
 from edge_cl.state.database import Database, now
+from edge_cl.state.examples import Examples
 from edge_cl.state.journal import Journal
 from edge_cl.state.labels import ALIVE, DELETED, PURGED, ClassRecord, ExampleRecord, Labels
 
@@ -52,7 +53,7 @@ class Tables:
             if record != before:
                 database.update("classes", class_ids[uid], **asdict(record))
         Classes(database).assign_slots(capacity)
-        revision = database.last_id("examples")
+        revision = Examples(database).revision()
         for uid, (id_, old) in self.examples().items():
             if (new := labels.examples.get(uid, old)) == old:
                 continue

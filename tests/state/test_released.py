@@ -1,0 +1,149 @@
+"""Used STATEs of format 1 open whole, and learn on."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edge_cl import Learner
+from edge_cl.errors import StateBusyError, StorageError
+from edge_cl.state.database import WriterLock
+from tests.clothes import close_to
+from tests.pictures import COLOURS, pictures
+from tests.state.damage import page_with, zero_page
+
+ROOT = Path(__file__).parents[2]
+KINDS = ("closed-form", "sgd", "rehearsal", "tsr")
+
+
+def released(kind, tmp_path):
+    state = shutil.copytree(ROOT / f"tests/released/used-1-{kind}", tmp_path / kind)
+    return state, json.loads((state / "expected.json").read_text())
+
+
+def scores(learner):
+    return [learner.predict(pictures(colour, 1, 77)[0]).scores for colour in COLOURS]
+
+
+def learn_more(learner):
+    learner.learn(pictures("blue", 4, 50), "bl\u00e5")
+
+
+def assert_whole(learner, expected):
+    assert learner.status()["classes"] == expected["classes"]
+    assert [[e.id, e.label, e.has_image] for e in learner.examples()] == expected["examples"]
+    assert scores(learner) == close_to(expected["scores"])
+
+
+def format_of(state):
+    with closing(sqlite3.connect(state / "state.db")) as connection:
+        return connection.execute("PRAGMA user_version").fetchone()[0]
+
+
+def margins(rows):
+    """The logits, up to a temperature: a later release may calibrate the same head otherwise."""
+    logits = np.log([[row[name] for name in sorted(row)] for row in rows])
+    logits -= logits.mean(1, keepdims=True)
+    return logits / np.linalg.norm(logits)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_opens_whole_and_learns_on(kind, tmp_path, caplog):
+    state, expected = released(kind, tmp_path)
+    for _ in ("migrating", "migrated"):
+        with Learner.open(state, threads=1) as learner:
+            assert_whole(learner, expected)
+    assert format_of(state) == 2
+    assert Learner.repair(state).kept is None
+    with Learner.open(state, threads=1) as learner:
+        learn_more(learner)
+        found, released_would_give = scores(learner), expected["scores_after_more"]
+        assert learner.status()["classes"]["bl\u00e5"] == expected["classes"]["bl\u00e5"] + 4
+        assert min(e.id for e in learner.examples("bl\u00e5")[:4]) > max(expected["examples"])[0]
+    if kind == "closed-form":
+        assert margins(found) == pytest.approx(margins(released_would_give), abs=1e-3)
+    elif kind == "sgd":  # the default strategy may improve, unlike the papers'
+        assert [max(row, key=row.get) for row in found[:3]] == ["green", "red", "bl\u00e5"]
+    else:
+        assert found == close_to(released_would_give)
+    assert not caplog.records
+
+
+def test_a_retirement_of_format_1_is_an_action_that_can_be_undone(tmp_path):
+    state, _ = released("closed-form", tmp_path)
+    with Learner.open(state, threads=1) as learner:
+        (action,) = learner.actions()
+        assert action.kind == "retire"
+        assert action.examples == learner.status()["retired_examples"] > 0
+        learner.undo(action.id)
+        assert learner.status()["retired_examples"] == 0
+
+
+@pytest.mark.parametrize("migrated_first", [True, False])
+def test_the_fixed_base_survives_a_repair_and_the_next_label(tmp_path, migrated_first):
+    state, expected = released("closed-form", tmp_path)
+    with Learner.open(shutil.copytree(state, tmp_path / "sound"), threads=1) as learner:
+        learn_more(learner)
+        wanted = scores(learner)
+        learner.relearn()
+        assert scores(learner) != close_to(wanted, 1e-3)  # so the base matters
+    if migrated_first:
+        Learner.open(state).close()
+    zero_page(state, page_with(state, "examples"))
+    assert Learner.repair(state).lost == []
+    with Learner.open(state, threads=1) as learner:
+        assert_whole(learner, expected)
+        learn_more(learner)
+        assert scores(learner) == close_to(wanted)
+
+
+DIES = """
+import os, sys
+from pathlib import Path
+from edge_cl.state import migration
+from edge_cl.state.database import Database
+
+database, rows = Database(Path(sys.argv[1], "state.db")), Database.rows
+database.rows("PRAGMA cache_size=1")  # so that the file itself is changed before the commit
+
+def dying(self, sql, *parameters):
+    return os._exit(9) if sql.startswith(sys.argv[2]) else rows(self, sql, *parameters)
+
+Database.rows = dying
+migration.migrate(database)
+"""
+
+
+@pytest.mark.parametrize("before", ["UPDATE snapshots", "COMMIT"])
+def test_the_migration_survives_a_kill(tmp_path, before):
+    state, expected = released("closed-form", tmp_path)
+    whole = (state / "state.db").read_bytes()
+    done = subprocess.run([sys.executable, "-c", DIES, state, before], cwd=ROOT, check=False)
+    assert done.returncode == 9 and (state / "state.db").read_bytes() != whole
+    with Learner.open(state, threads=1) as learner:
+        assert_whole(learner, expected)
+
+
+@pytest.mark.parametrize("error", [StateBusyError, StorageError], ids=["busy", "read-only"])
+def test_one_that_cannot_be_written_is_read_as_it_is(tmp_path, monkeypatch, error):
+    state, expected = released("closed-form", tmp_path)
+    before, other_writer = (state / "state.db").read_bytes(), WriterLock(state)
+    if error is StateBusyError:
+        other_writer.acquire()
+    else:  # as SQLite opens a file that it may not write. Permissions would not stop root.
+        connect = sqlite3.connect
+        monkeypatch.setattr(
+            sqlite3, "connect", lambda url, **options: connect(url.replace("=rw", "=ro"), **options)
+        )
+    with Learner.open(state, threads=1) as learner:
+        assert_whole(learner, expected)
+        with pytest.raises(error):
+            learn_more(learner)
+    other_writer.release()
+    assert (state / "state.db").read_bytes() == before
