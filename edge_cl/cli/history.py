@@ -55,7 +55,8 @@ def undo(
 def purge(state: State) -> None:
     """Erase every deleted example now. No undo brings them back."""
     with open_state(state) as learner:
-        print(f"Erased {learner.purge()} deleted examples for good.")
+        count = learner.purge()
+    print(f"Erased {count} deleted example{'s' * (count != 1)} for good.")
     for damaged in sorted(state.expanduser().glob("state.db.damaged-*")):
         log.warning("%s may still hold them. Delete it if you no longer need it.", damaged)
 

@@ -22,7 +22,10 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 
 
 def describe(source: ImageSource) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    """For a message of one line."""
+    if not isinstance(source, str | os.PathLike):
+        return "the image"
+    return os.fspath(source).replace("\n", "\\n")
 
 
 def _check_size(width: int, height: int) -> None:

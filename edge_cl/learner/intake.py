@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -85,6 +87,7 @@ def learn(
     worker.on_event = lambda event: None
     edits = Edits(store)
     edits.purge(edits.expired())
+    store.database.shrink()
     if labelled and len(receipt.skipped) == len(labelled):
         raise ImageError(f"No image could be learned. {' '.join(receipt.skipped[:3])}")
     return receipt
@@ -99,13 +102,26 @@ def _chunks(
     for done, (source, name) in enumerate(labelled, 1):
         try:
             path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-            chunk.append((KeptImage.of(source, shape, path), name))
+            chunk.append((_written_out(store, path) or KeptImage.of(source, shape, path), name))
             size += len(chunk[-1][0].data)
         except ImageError as error:
             receipt.skipped.append(str(error))
         if len(chunk) == _CHUNK or size >= most_bytes or done == len(labelled):
             yield done, chunk
             chunk, size = [], 0
+
+
+def _written_out(store: Store, path: str) -> KeptImage | None:
+    """The stored image of which `examples write` made this file, if it did.
+
+    A reduced copy has other pixels than its original, and would pass for a new picture.
+    """
+    with suppress(ValueError, OSError):
+        example = store.examples.find(int((file := Path(path)).stem))
+        kept = example and store.images.kept(example.id)
+        if kept and file.stat().st_size == len(kept.data) and file.read_bytes() == kept.data:
+            return kept
+    return None
 
 
 def take_in(
@@ -157,4 +173,6 @@ def _is_correction(known: StoredExample, source: str, name: str, receipt: Receip
 
 def _is_copy(known: StoredExample, source: str) -> bool:
     """A photo that was moved to another class folder is a correction; a copy there is ambiguous."""
-    return bool(source) and source != known.source and os.path.isfile(known.source)  # noqa: PTH113
+    if not source or not os.path.isfile(known.source):  # noqa: PTH113  (it never raises)
+        return False
+    return Path(source).resolve() != Path(known.source).resolve()

@@ -105,7 +105,9 @@ class Database:
             raise
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             reason = str(error)
-            if "disk is full" in reason or "I/O" in reason:
+            if "disk is full" in reason:
+                raise DiskFullError(f"{self.path} cannot be written: the disk is full.") from error
+            if "I/O" in reason:
                 raise DiskFullError(f"{self.path}: {reason}. The disk may be full.") from error
             if isinstance(error, sqlite3.OperationalError) and not _BAD_SCHEMA.search(reason):
                 raise StorageError(f"{self.path}: {reason}.") from error

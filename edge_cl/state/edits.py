@@ -8,6 +8,7 @@ from datetime import datetime, timedelta, timezone
 from edge_cl.errors import EdgeCLError
 from edge_cl.state.actions import Action
 from edge_cl.state.examples import StoredExample
+from edge_cl.state.images import ERASED_AT_ONCE
 from edge_cl.state.journal import new_uid
 from edge_cl.state.labels import Labels
 from edge_cl.state.store import Store
@@ -104,9 +105,10 @@ class Edits:
             store.journal.append("undo", {"actions": keys}, action=own_id)
             after = store.update_tables()
             lost = max(0, after.unrecoverable - before.unrecoverable)
-            if lost and after.examples == before.examples:
+            if lost and (after.examples, after.classes) == (before.examples, before.classes):
                 raise EdgeCLError(
-                    f"Action {actions[-1].id} cannot be undone: its examples are gone for good."
+                    f"Action {actions[-1].id} cannot be undone: its examples are gone for good. "
+                    "To undo another, give its number, which `edge-cl actions` lists."
                 )
         return Undone(own_id, actions, lost)
 
@@ -118,10 +120,12 @@ class Edits:
         """Erase deleted examples from the file, and from the snapshots before the newest."""
         if not examples:
             return
-        with self.store.database.transaction():
-            still_deleted = {example.uid for example in self.store.examples.deleted()}
-            uids = [example.uid for example in examples if example.uid in still_deleted]
-            self.store.journal.append("purge", {"examples": uids})
-            self.store.update_tables()
-            self.store.snapshots.prune()
-        self.store.database.shrink(slack_pages=0)
+        store = self.store
+        for start in range(0, len(examples), ERASED_AT_ONCE):
+            with store.database.transaction():
+                chosen = {example.uid for example in examples[start : start + ERASED_AT_ONCE]}
+                if uids := [e.uid for e in store.examples.deleted() if e.uid in chosen]:
+                    store.journal.append("purge", {"examples": uids})
+                    store.update_tables()
+                    store.snapshots.prune()
+        store.database.shrink(slack_pages=0)

@@ -13,6 +13,9 @@ from edge_cl.state.labels import ALIVE, DELETED
 
 log = logging.getLogger(__name__)
 
+ERASED_AT_ONCE = 200
+"""Examples per transaction. Its undo log must fit into the space that a full disk has in reserve."""
+
 
 @dataclass(frozen=True)
 class KeptImage:
@@ -61,6 +64,11 @@ class Images:
             )
             return None
 
+    def kept(self, example_id: int) -> KeptImage | None:
+        """As `put` was given it."""
+        rows = self.database.rows("SELECT digest, source FROM examples WHERE id = ?", example_id)
+        return KeptImage(data, *rows[0]) if (data := self.get(example_id)) else None
+
     def checked(self, example_id: int) -> bytes | None:
         sql = """SELECT data, image_checksum FROM images JOIN examples ON id = example_id
             WHERE id = ?"""
@@ -86,8 +94,11 @@ class Images:
 
     def drop_deleted(self) -> None:
         sql = "SELECT id FROM examples WHERE status = ? AND image_bytes"
-        for (example_id,) in self.database.rows(sql, DELETED):
-            self.drop(example_id)
+        rows = self.database.rows(sql, DELETED)
+        for start in range(0, len(rows), ERASED_AT_ONCE):
+            with self.database.transaction():
+                for (example_id,) in rows[start : start + ERASED_AT_ONCE]:
+                    self.drop(example_id)
 
     def shrink_to(self, limit: int, learned: int) -> bool:
         """Drop deleted and retired images, then those of the largest class. Their labels stay.

@@ -80,8 +80,7 @@ def _rebuild(path: Path, unless_lossy: DamagedError | None) -> Repair:
             )
         names = (path.with_name(f"{path.name}.damaged-{number}") for number in count(1))
         kept = next(name for name in names if not name.exists())
-        with on_a_full_disk(kept):
-            sync(shutil.copy(path, kept))
+        _keep(path, kept)
         shutil.copymode(path, draft)
         if os.name == "posix" and os.geteuid() == 0:  # the service's user must go on owning it
             os.chown(draft, path.stat().st_uid, path.stat().st_gid)
@@ -90,3 +89,12 @@ def _rebuild(path: Path, unless_lossy: DamagedError | None) -> Repair:
     finally:
         draft.unlink(missing_ok=True)
     return Repair(kept, lost)
+
+
+def _keep(path: Path, kept: Path) -> None:
+    """A link needs no space, and reads no sector that the card has lost. FAT has no links."""
+    try:
+        os.link(path, kept)
+    except OSError:
+        with on_a_full_disk(kept):
+            sync(shutil.copy(path, kept))

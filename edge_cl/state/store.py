@@ -118,13 +118,19 @@ class Store:
                     path.unlink()
 
     def on_full_disk_too(self, edit: Callable[[], T]) -> T:
-        """Make an edit. If the disk is full, give up what can be spared, before it and after."""
+        """Make an edit. If the disk is full, use the reserve, and give up what can be spared.
+
+        The edit comes first where it can, because an undo needs the deleted images.
+        """
         with suppress(DiskFullError):
             return edit()
         (self.folder / _RESERVE_FILE).unlink(missing_ok=True)
         log.warning("The disk is full, so older snapshots and deleted images go now.")
-        self._drop_spare_data()
-        result = edit()
+        try:
+            result = edit()
+        except DiskFullError:
+            self._drop_spare_data()
+            result = edit()
         self._drop_spare_data()
         self.database.shrink(slack_pages=0)
         self.reserve_space()
@@ -133,6 +139,7 @@ class Store:
     def _drop_spare_data(self) -> None:
         with suppress(DiskFullError), self.database.transaction():
             self.snapshots.prune(kept=1, kept_whole=1)
+        with suppress(DiskFullError):
             self.images.drop_deleted()
 
     def probe(self) -> None:

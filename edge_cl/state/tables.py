@@ -37,8 +37,12 @@ class Tables:
         }
 
     def match(self, labels: Labels) -> bool:
-        return labels.classes == {u: r for u, (_, r) in self.classes().items()} and (
-            labels.examples == {u: r for u, (_, r) in self.examples().items()}
+        """Whether the tables hold these labels, under the ids that the journal gives."""
+        sql = "SELECT count(example) FROM journal WHERE example NOT IN (SELECT id FROM examples)"
+        return (
+            labels.classes == {uid: record for uid, (_, record) in self.classes().items()}
+            and labels.examples == {uid: record for uid, (_, record) in self.examples().items()}
+            and not self.database.value(sql)
         )
 
     def update(self, capacity: int) -> Labels:

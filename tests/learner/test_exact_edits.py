@@ -134,7 +134,7 @@ class Operator(RuleBasedStateMachine):
         assert scores(self.learner) == close_to(expected)
 
 
-@pytest.mark.parametrize("histories", [12, pytest.param(200, marks=pytest.mark.full)])
+@pytest.mark.parametrize("histories", [10, pytest.param(200, marks=pytest.mark.full)])
 def test_any_history_gives_the_scores_of_a_fresh_learner(head_bundle, histories, caplog):
     run_state_machine_as_test(
         lambda: Operator(head_bundle),

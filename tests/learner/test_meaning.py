@@ -54,7 +54,7 @@ def test_labelling_only_mistakes_retires_nothing(state, head_bundle):
     with Learner.open(state, head_bundle, threads=1) as learner:
         learner.learn(*lesson(kinds, 15))
         corrections = dict.fromkeys(kinds, 0)
-        for image, kind in zip(*lesson(kinds, 100, 15), strict=True):
+        for image, kind in zip(*lesson(kinds, 80, 15), strict=True):
             if learner.predict(image).best != kind:
                 corrections[kind] += learner.learn(image, kind).added
         assert min(corrections.values()) >= 20

@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 from edge_cl import EdgeCLError, Learner
+from edge_cl.model.backends import BundleModel
 from tests.clothes import (
     KINDS,
     close_to,
@@ -157,20 +158,47 @@ def test_a_picture_that_was_just_taught_is_known(state, head_bundle):
             assert learner.predict(image).label is not None
 
 
-def test_a_rollback_to_before_a_merge_follows_the_merge(learner_of_any_kind):
-    """Fault 4."""
-    learner = learner_of_any_kind
-    before_the_merge = learner.status()["snapshots"][0]["id"]
-    learner.merge_classes("sneaker", "trouser")
-    learner.rollback(before_the_merge)
-    assert share_called(learner, "sneaker", "trouser") >= 0.7
-
-
-@pytest.fixture
-def learner_of_any_kind(state, bundle):
+def test_a_rollback_to_before_a_merge_follows_the_merge(state, bundle):
+    """Fault 4. The old head has no row for what is now most of a class."""
     with Learner.open(state, bundle, threads=1) as learner:
         learner.learn(*lesson(KINDS[:3], 30))
-        yield learner
+        before_the_merge = learner.status()["snapshots"][0]["id"]
+        learner.merge_classes("sneaker", "trouser")
+        learner.rollback(before_the_merge)
+        assert share_called(learner, "sneaker", "trouser") >= 0.7
+
+
+def test_a_strategy_that_cannot_train_is_not_taken_on(state, deep_bundle):
+    """Fault 7."""
+    too_large = {"replay": {"budget": 100}}
+    with Learner.open(state, deep_bundle, threads=1) as learner:
+        learner.learn(*lesson(KINDS[:3], 15))
+        before = scores(learner)
+        with pytest.raises(EdgeCLError, match="budget"):
+            learner.relearn(strategy="er", settings=too_large)
+    with Learner.open(state, threads=1) as learner:
+        assert learner.status()["strategy"] == "auto" and scores(learner) == close_to(before)
+
+
+def test_a_failing_training_locks_nobody_out(state, deep_bundle, monkeypatch, caplog):
+    """Fault 7, with labels that wait for the training."""
+
+    def fail(*arguments):
+        raise EdgeCLError("No step works.")
+
+    with Learner.open(state, deep_bundle, strategy="er", threads=1) as learner:
+        learner.learn(*lesson(KINDS[:2], 15))
+        monkeypatch.setattr(BundleModel, "train", fail)
+        with pytest.raises(EdgeCLError, match="No step"):
+            learner.learn(clothes("bag", 40), "bag")
+    with Learner.open(state, threads=1) as learner:
+        assert "No step" in caplog.text
+        assert set(learner.predict(probes("bag")[0]).scores) == {"trouser", "sneaker"}
+        learner.delete_class("trouser")
+        assert learner.status()["classes"] == {"sneaker": 15, "bag": 40}
+        monkeypatch.undo()
+        learner.learn([], [])
+        assert set(learner.predict(probes("bag")[0]).scores) == {"sneaker", "bag"}
 
 
 def test_status_says_when_trained_layers_carry_something_deleted(state, bundle, deep_bundle):

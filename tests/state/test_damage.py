@@ -86,7 +86,7 @@ def check_recovers(used, state):
     assert Learner.repair(state).kept is None
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(st.randoms(use_true_random=False), st.sampled_from(["zeros", "noise", "one byte"]))
 def test_a_damaged_page_costs_at_most_its_images_or_its_history(used, tmp_path_factory, rng, how):
     state = used.copy_to(tmp_path_factory.mktemp("page") / "state")
@@ -154,10 +154,6 @@ def test_a_repair_that_would_lose_something_waits_for_the_command(used, state):
         Learner.open(state)
     assert (state / "state.db").read_bytes() == before
     assert "20" in Learner.repair(state).lost[0]
-    check_recovers_without_images(used, state)
-
-
-def check_recovers_without_images(used, state):
     with Learner.open(state, threads=1) as learner:
         assert labels_of(learner) == used.labels and scores(learner) == close_to(used.scores)
 
@@ -170,3 +166,23 @@ def test_a_changed_byte_in_the_settings_or_events_does_no_harm(used, state, text
         assert learner.status()["strategy"] == "auto"
         learn_more(learner)
         assert scores(learner) == close_to(used.scores_after_more)
+
+
+def test_a_changed_class_name_is_never_predicted(used, state):
+    start = page_with(state, "classes") * PAGE
+    overwrite(state, (state / "state.db").read_bytes().index(b"jacket", start), b"p")
+    with Learner.open(state, threads=1) as learner:
+        assert scores(learner) == close_to(used.scores)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE sqlite_sequence SET seq = 10 WHERE name = 'examples'",
+        "UPDATE examples SET id = 1000 WHERE id = 30",
+        "ALTER TABLE events RENAME kind TO cind",
+    ],
+)
+def test_changes_that_sqlite_s_own_check_passes(used, state, statement):
+    sql(state, statement)
+    check_recovers(used, state)

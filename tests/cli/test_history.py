@@ -1,0 +1,140 @@
+"""The commands that take things back, and those that meet odd files."""
+
+import json
+import logging
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from edge_cl.cli.main import main
+from tests.clothes import clothes
+from tests.state.damage import page_with, sql, zero_page
+
+STATE = "my state"
+
+
+@pytest.fixture
+def run(tmp_path, head_bundle, monkeypatch, capsys):
+    """Runs `edge-cl` in this process, in a folder with `photos` and a STATE that has learned them."""
+    log = logging.getLogger("edge_cl")
+    for name in ("handlers", "propagate", "level"):  # which `main` sets
+        monkeypatch.setattr(log, name, getattr(log, name))
+    monkeypatch.chdir(tmp_path)
+
+    def edge_cl(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["edge-cl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        assert ended.value.code == code, printed.err
+        return printed
+
+    for kind in ("bag", "coat"):
+        Path("photos", kind).mkdir(parents=True)
+        for number, image in enumerate(clothes(kind, 4)):
+            Image.fromarray(image[..., 0]).resize((300, 300)).save(f"photos/{kind}/{number}.jpg")
+    edge_cl("learn", STATE, "photos", "--model", head_bundle, "--threads", 1)
+    return edge_cl
+
+
+def classes(run):
+    return json.loads(run("status", STATE, "--json").out)["classes"]
+
+
+def test_actions_undo_and_the_redo_that_it_prints(run):
+    run("classes", "merge", STATE, "bag", "coat")
+    done, redo = run("undo", STATE).out.splitlines()
+    assert done == "Undid action 2: merged 'bag' (4 examples) into 'coat'."
+    assert classes(run) == {"bag": 4, "coat": 4}
+    assert "into 'coat' (undone)" in run("actions", STATE).out
+    run(*shlex.split(redo.removeprefix("To redo: edge-cl")))
+    assert classes(run) == {"coat": 8}
+    listed = json.loads(run("actions", STATE, "--json", "--limit", 3).out)
+    assert [(a["id"], a["kind"], a["undone"]) for a in listed] == [
+        (4, "undo", False),
+        (3, "undo", True),
+        (2, "merge", False),
+    ]
+
+
+def test_undo_since_includes_that_action(run):
+    run("classes", "rename", STATE, "bag", "purse")
+    run("classes", "delete", STATE, "coat")
+    run("classes", "rename", STATE, "purse", "coat")
+    assert run("undo", STATE, "--since", 3).out.count("Undid") == 2
+    assert classes(run) == {"purse": 4, "coat": 4}
+    assert "no action 9" in run("undo", STATE, 9, code=2).err
+
+
+def test_what_is_purged_does_not_come_back(run):
+    run("examples", "delete", STATE, 1)
+    assert "Deleted examples: 1." in run("status", STATE).out
+    assert "Erased 1 deleted example for good" in run("purge", STATE).out
+    assert "give its number" in run("undo", STATE, code=2).err
+    run("classes", "rename", STATE, "bag", "purse")
+    assert "1 of the examples were purged" in run("undo", STATE, "--since", 2).err
+    assert set(classes(run)) == {"bag", "coat"} and sum(classes(run).values()) == 7
+
+
+def test_rollback_leads_to_undo(run):
+    """Fault 4."""
+    run("examples", "relabel", STATE, 1, "other")
+    assert f"edge-cl undo '{STATE}' --since" in run("rollback", STATE).out
+
+
+def test_repair_says_what_was_lost_and_purge_names_the_kept_file(run):
+    assert run("repair", STATE).out == "Found no damage.\n"
+    ((image,),) = sql(Path(STATE), "SELECT data FROM images WHERE example_id = 3")
+    zero_page(Path(STATE), page_with(Path(STATE), image))
+    assert "Lost: the images of" in run("repair", STATE).out
+    assert classes(run) == {"bag": 4, "coat": 4}
+    assert "state.db.damaged-1 may still hold them" in run("purge", STATE).err
+
+
+def test_a_folder_by_another_path_undoes_a_relabel(run):
+    run("examples", "relabel", STATE, 1, "other")
+    assert "1 relabelled" in run("learn", STATE, Path("photos").resolve()).out
+
+
+def test_a_photo_that_is_moved_is_relabelled_and_one_that_is_copied_is_named(run):
+    shutil.copy("photos/bag/0.jpg", "photos/coat/copied.jpg")
+    shutil.move("photos/bag/1.jpg", "photos/coat/moved.jpg")
+    assert "copied.jpg is labelled 'coat'" in run("learn", STATE, "photos").err
+    assert classes(run) == {"bag": 3, "coat": 5}
+
+
+def test_images_that_were_written_out_can_be_sorted_and_learned_again(run):
+    """With a class name that is too long for a folder, as in fault 9."""
+    run("classes", "rename", STATE, "bag", long := "\u00e9" * 200)
+    run("examples", "write", STATE, "--out", "review")
+    shutil.move(next(Path("review").glob("\u00e9*/*.jpg")), "review/coat")
+    assert "0 new examples (7 known already, 1 relabelled)" in run("learn", STATE, "review").out
+    assert classes(run) == {long: 3, "coat": 5}
+
+
+def test_a_very_deep_folder_is_refused_in_one_line(run, tmp_path):
+    """Fault 9. Python's own functions would recurse too deep to make it or to remove it."""
+    os.chdir("photos/bag")
+    for _ in range(1500):
+        Path("d").mkdir()
+        os.chdir("d")
+    bottom = Path.cwd()
+    os.chdir(tmp_path)
+    try:
+        assert "levels deep" in run("learn", STATE, "photos", code=2).err
+    finally:
+        for folder in [bottom, *bottom.parents][:1500]:
+            folder.rmdir()
+
+
+def test_predict_prints_no_control_character(run):
+    """Fault 9."""
+    shutil.copy("photos/bag/0.jpg", good := "\x1b[31m\n.jpg")
+    Path(bad := "\x1b[2J\n.jpg").touch()
+    printed = run("predict", STATE, good, bad, code=2)
+    assert r"\x1b[31m\n.jpg" in printed.out and r"\x1b[2J\n.jpg" in printed.err
