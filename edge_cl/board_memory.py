@@ -31,7 +31,7 @@ class Sizes(Protocol):
 
 
 # Fitted to the peaks of the service on x86-64, which docs/boards.md lists.
-_PROGRAM_MB = {"litert": 120, "tensorflow": 900}
+_PROGRAM_MB = {"litert": 140, "tensorflow": 900}  # scipy is 20 of them
 _FROZEN_COPIES = 3
 _STATE_COPIES = 10
 _ACTIVATION_COPIES = 2.5

@@ -1,7 +1,6 @@
 """Measure `edge-cl serve` against its targets, over HTTP, on Linux.
 
-    edge-cl build resnet18 --out r18
-    python tools/bench_service.py r18
+    python tools/bench_service.py NAME|BUNDLE
 
 It exits with 1 if a target is missed. The images are generated: 160x120 JPEGs of ten patterns.
 """
@@ -182,15 +181,21 @@ def measure(port: int, pid: int, state: Path, options: argparse.Namespace) -> li
     errors = crowd(port, options.per_client)
     client.settle()
     final_mb, export_peak_mb = resident_mb(pid), resident_mb(pid, "VmHWM")
+    budget_mb = options.budget_mb
     work = f"{options.predictions:,} predictions and {options.labels:,} labels"
     return [
         (
             "resident, peak while it predicts and learns",
             f"{peak_mb:.0f} MB",
-            "< 300",
-            peak_mb < 300,
+            f"< {budget_mb:g}",
+            peak_mb < budget_mb,
         ),
-        ("resident, after an export", f"{final_mb:.0f} MB", "< 300", final_mb < 300),
+        (
+            "resident, after an export",
+            f"{final_mb:.0f} MB",
+            f"< {budget_mb:g}",
+            final_mb < budget_mb,
+        ),
         ("resident, peak during the export", f"{export_peak_mb:.0f} MB", "", None),
         ("prediction, idle median", f"{idle * 1e3:.1f} ms", "", None),
         (
@@ -231,17 +236,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("bundle", type=Path, help=f"with room for {CLASSES} more classes")
+    parser.add_argument(
+        "model", help=f"a ready model, or a bundle with room for {CLASSES} more classes"
+    )
     parser.add_argument("--predictions", type=int, default=50_000)
     parser.add_argument("--labels", type=int, default=5_000)
     parser.add_argument("--timed", type=int, default=2_000, help="predictions in each latency test")
     parser.add_argument("--per-client", type=int, default=100)
     parser.add_argument("--idle-s", type=float, default=70)
+    parser.add_argument("--budget-mb", type=float, default=300, help="the target for memory")
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         state = Path(folder, "state")
-        command = [sys.executable, "-m", "edge_cl", "serve", state, "--model", options.bundle]
+        command = [sys.executable, "-m", "edge_cl", "serve", state, "--model", options.model]
         command += [
             "--port",
             "0",

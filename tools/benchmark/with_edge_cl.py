@@ -9,7 +9,7 @@ def prepare(workload, threads, folder):
     if workload == "prediction":
         from edge_cl import Learner
 
-        learner = Learner.open(folder / "state", threads=threads)
+        learner = Learner.open(folder / "state", threads=threads, create=False)
         image = np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8)
         return lambda: learner.predict(image)
 

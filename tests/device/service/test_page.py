@@ -251,7 +251,7 @@ def test_double_taps_act_once_and_the_dialog_undoes_redoes_and_erases(serve, vis
     press(page, "Undo…")
     expect(page.locator("dialog s")).to_have_count(4)
     assert page.locator("dialog").evaluate("box => box.scrollWidth <= box.clientWidth")
-    press(page, "Erase 4 deleted examples now…")
+    press(page, "Erase 4 deleted examples…")
     press(page, "Erase for good")
     expect(page.locator("#toast")).to_have_text("Erased 4 examples.")
     press(page, "Undo…")

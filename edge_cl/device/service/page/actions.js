@@ -16,7 +16,7 @@ export async function undo(query) {
 
 function purgeButton(count, done) {
   const what = plural(count, "deleted example");
-  return button(".danger", `Erase ${what} now…`, () => confirmThen(`Erase ${what}?`,
+  return button(".danger", `Erase ${what}…`, () => confirmThen(`Erase ${what}?`,
     "No undo will bring them back. Otherwise they are erased after seven days.", "Erase for good", async () => {
       const { purged } = await change("POST", "api/purge");
       done();
