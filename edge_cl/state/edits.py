@@ -1,17 +1,20 @@
 """Edits of classes and examples. Each is one action in the journal, and needs no training."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
-from edge_cl.errors import EdgeCLError
+from edge_cl.errors import DiskFullError, EdgeCLError
 from edge_cl.state.actions import Action
 from edge_cl.state.examples import StoredExample
 from edge_cl.state.images import ERASED_AT_ONCE
 from edge_cl.state.journal import new_uid
 from edge_cl.state.labels import Labels
 from edge_cl.state.store import Store
+
+log = logging.getLogger(__name__)
 
 KEPT_DAYS = 7
 """How long a deleted example can be brought back."""
@@ -66,15 +69,19 @@ class Edits:
             body = {"class": stored.uid, "count": len(self.store.examples.of_class(stored))}
             self.store.journal.append("delete class", body, name=label, action=action)
 
-    def relabel(self, example_id: int, name: str) -> int | None:
-        """Returns the action, or None if that is its label already."""
+    def relabel(self, example_id: int, name: str) -> None:
         with self._action() as action:
             if (example := self.store.examples.get(example_id)).label == name:
-                return None
+                return
             stored = self.store.classes.find(name)
             body = {"example": example.uid, "class": stored.uid if stored else new_uid()}
             self.store.journal.append("relabel", body, name=name, action=action)
-            return action
+            if not example.has_image and self.store.features().get(example_id) is None:
+                log.warning(
+                    "The image of example %d is gone, so the model cannot learn its new label. "
+                    "Teach a picture like it instead.",
+                    example_id,
+                )
 
     def delete(self, example_ids: Sequence[int]) -> None:
         with self._action() as action:
@@ -120,12 +127,16 @@ class Edits:
         """Erase deleted examples from the file, and from the snapshots before the newest."""
         if not examples:
             return
-        store = self.store
-        for start in range(0, len(examples), ERASED_AT_ONCE):
+        store, chosen = self.store, {example.uid for example in examples}
+        try:
             with store.database.transaction():
-                chosen = {example.uid for example in examples[start : start + ERASED_AT_ONCE]}
-                if uids := [e.uid for e in store.examples.deleted() if e.uid in chosen]:
-                    store.journal.append("purge", {"examples": uids})
-                    store.update_tables()
-                    store.snapshots.prune()
+                uids = [e.uid for e in store.examples.deleted() if e.uid in chosen]
+                store.journal.append("purge", {"examples": uids})
+                store.update_tables()
+                store.snapshots.prune()
+        except DiskFullError:  # a transaction needs as much space as it changes
+            if len(examples) <= ERASED_AT_ONCE:
+                raise
+            self.purge(examples[: len(examples) // 2])
+            self.purge(examples[len(examples) // 2 :])
         store.database.shrink(slack_pages=0)

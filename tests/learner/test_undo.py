@@ -230,3 +230,13 @@ def test_a_slot_inherits_nothing(state, bundle):
             change()
             assert share_called(learner, "coat") >= 0.6
             assert share_called(learner, "sneaker", "coat") <= 0.3
+
+
+def test_a_relabel_that_cannot_be_learned_says_so(state, bundle, deep_bundle, caplog):
+    """Trained layers need the image. A closed-form head has the example's features."""
+    strategy = "er" if bundle == deep_bundle else "auto"
+    with Learner.open(state, bundle, strategy=strategy, quota_mb=0.002, threads=1) as learner:
+        learner.learn(*lesson(KINDS[:2], 5))
+        learner.relabel_example(next(e.id for e in learner.examples() if not e.has_image), "new")
+        learned = "new" in learner.predict(probes("bag")[0]).scores
+    assert learned == (bundle != deep_bundle) == ("cannot learn" not in caplog.text)

@@ -99,3 +99,20 @@ def test_a_full_disk_is_blamed_on_the_destination(state, head_bundle, monkeypatc
     with pytest.raises(DiskFullError) as raised:
         Learner.open(state, head_bundle)
     assert str(raised.value).startswith(f"{state} cannot be written") and not state.exists()
+
+
+def test_on_a_full_disk_a_large_purge_goes_in_steps(state, head_bundle, monkeypatch):
+    rows = Database.rows
+
+    def nearly_full(database, statement, *parameters):
+        if statement.startswith("INSERT INTO journal") and len(str(parameters)) > 300:
+            raise DiskFullError("the disk is full")
+        return rows(database, statement, *parameters)
+
+    with Learner.open(state, head_bundle, threads=1) as learner:
+        learner.learn(clothes("bag", 20), "bag")
+        learner.delete_class("bag")
+        monkeypatch.setattr(Database, "rows", nearly_full)
+        monkeypatch.setattr("edge_cl.state.edits.ERASED_AT_ONCE", 2)
+        assert learner.purge() == 20
+    assert sql(state, "SELECT DISTINCT status FROM examples") == [("purged",)]
