@@ -48,7 +48,7 @@ class Receipt:
 
 
 def paired(images: Any, labels: Any) -> list[Labelled]:
-    """One image or many, with one label each or one for all."""
+    """Pair one image or many with their labels: one each, or one for all."""
     one_label = isinstance(labels, str) or not isinstance(labels, Iterable)
     one_array = (
         isinstance(images, np.ndarray)
@@ -96,7 +96,7 @@ def learn(
 def _chunks(
     store: Store, labelled: Sequence[Labelled], receipt: Receipt
 ) -> Iterator[tuple[int, list[tuple[KeptImage, str]]]]:
-    """How many images have been read, and the latest of them: a small share of the quota."""
+    """Read the images in chunks, each a small share of the quota, with the count read so far."""
     shape, most_bytes = store.bundle().manifest.input_shape, store.quota_mb * 1e6 / 16
     chunk, size = [], 0
     for done, (source, name) in enumerate(labelled, 1):
@@ -172,7 +172,7 @@ def _is_correction(known: StoredExample, source: str, name: str, receipt: Receip
 
 
 def _is_copy(known: StoredExample, source: str) -> bool:
-    """A photo that was moved to another class folder is a correction; a copy there is ambiguous."""
+    """Whether the picture's first file is another, and still there. A moved photo is no copy."""
     if not source or not os.path.isfile(known.source):  # noqa: PTH113  (it never raises)
         return False
     return Path(source).resolve() != Path(known.source).resolve()

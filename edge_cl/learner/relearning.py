@@ -22,9 +22,9 @@ Progress = Callable[[int, int], None]
 def relearn(
     session: Session, bundle: Bundle, choices: Mapping[str, Any], progress: Progress | None
 ) -> int:
-    """All of it is one transaction, on a connection of its own, so readers see the old or the new.
+    """Learn the kept examples anew, and return their number. `choices` are the strategy and settings.
 
-    `choices` are the STATE's new strategy and settings.
+    It is one transaction, on a connection of its own, so readers see the old model or the new.
     """
     with session.lock, closing(Store(Database(session.store.database.path))) as draft:
         session.store.claim()

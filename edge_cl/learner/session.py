@@ -38,7 +38,10 @@ def settle(worker: Worker) -> None:
 
 
 class Session:
-    """It is its own `Scheduler`, which works in the caller's thread. `version` counts publications."""
+    """An open STATE, and a `Scheduler` that works in the caller's thread.
+
+    `version` counts the classifiers that it has published.
+    """
 
     def __init__(self, store: Store, backend: str, threads: int | None) -> None:
         self.store, self.backend, self.threads = store, backend, threads
@@ -64,7 +67,7 @@ class Session:
         return False
 
     def catch_up_if_possible(self) -> None:
-        """For a reader: what cannot be learned now waits, and the last snapshot answers."""
+        """Learn what the last snapshot lacks. If that fails, the snapshot answers meanwhile."""
         try:
             with self.working() as worker:
                 worker.catch_up()
@@ -93,7 +96,7 @@ class Session:
 
     @contextmanager
     def working(self) -> Iterator[Worker]:
-        """After a failure the driver may be half way through a step, so it is loaded anew."""
+        """Lend the worker. A failure may leave it half way through a step, so it is then dropped."""
         with self.lock:
             self.store.claim()
             self.worker = self.worker or Worker(

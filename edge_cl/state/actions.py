@@ -1,15 +1,15 @@
-"""The history of actions: the journal as its users did it, and which actions an undo takes back."""
+"""The journal's entries grouped into actions, and the choice of those that an undo takes back."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 
 from edge_cl.errors import EdgeCLError
+from edge_cl.state.database import MAX_ID
 from edge_cl.state.journal import ActionKey, Entry, Journal
 from edge_cl.state.labels import Labels, undone_actions
 
 _NAMED_CLASSES = 3
-_MAX_ID = (1 << 63) - 1
 
 
 @dataclass(frozen=True)
@@ -75,13 +75,13 @@ class Actions:
     journal: Journal
 
     def latest(self, limit: int | None = None) -> list[Action]:
-        """Newest first."""
+        """The last actions, newest first."""
         with self.journal.database.transaction(write=False):
             last = self.journal.next_action() - 1
             return self._between(1 if limit is None else last - min(limit, last) + 1, last)
 
     def get(self, action_id: int) -> Action:
-        if 0 < action_id <= _MAX_ID and (found := self._between(action_id, action_id)):
+        if 0 < action_id <= MAX_ID and (found := self._between(action_id, action_id)):
             return found[0]
         raise EdgeCLError(f"There is no action {action_id}. `edge-cl actions` lists them.")
 
@@ -126,11 +126,11 @@ class Actions:
         return [key for entry in self._first_entries(first, last) if (key := entry.action_key)]
 
     def to_undo(self, action_id: int | None, since: int | None) -> list[Action]:
-        """Newest first. By default the user's last, so that repeating it goes ever further back."""
+        """The actions to take back, newest first. By default, the user's last that still stands."""
         if action_id is not None and since is not None:
             raise EdgeCLError("Expected an action to undo, or one to undo since, found both.")
         if since is not None:
-            return self._between(self.get(since).id, _MAX_ID)
+            return self._between(self.get(since).id, MAX_ID)
         if action_id is not None:
             if (action := self.get(action_id)).undone:
                 raise EdgeCLError(f"Action {action_id} is undone already.")

@@ -12,7 +12,7 @@ from edge_cl.state.meta import Meta, checksum_of
 
 @dataclass(frozen=True)
 class StoredClass:
-    """A class's id is never used again, though its slot and its name may be.
+    """A row of the table of classes. Its id is never used again, though its slot and name may be.
 
     It is `pretrained` while it has the slot in which the bundle's head knows it.
     """
@@ -44,15 +44,15 @@ class Classes:
         return [StoredClass(a, b, c, d, e, bool(pretrained)) for a, b, c, d, e, pretrained in rows]
 
     def all(self) -> list[StoredClass]:
-        """The live ones, oldest first."""
+        """The live classes, oldest first."""
         return self._select("live")
 
     def gone(self) -> list[StoredClass]:
-        """Those that were deleted or merged, and that an undo can bring back."""
+        """The classes that were deleted or merged, which an undo can bring back."""
         return self._select("NOT live")
 
     def deleted_ids(self) -> set[int]:
-        """Of the gone classes that took their examples with them."""
+        """The ids of the classes that were deleted with their examples, and not merged."""
         sql = """SELECT id FROM classes WHERE NOT live AND merged_into IS NULL
             AND (bundle_slot IS NOT NULL OR id IN (SELECT class_id FROM examples))"""
         return {id_ for (id_,) in self.database.rows(sql)}
@@ -74,7 +74,7 @@ class Classes:
             raise _no_room(new[capacity - len(known)], len(known) + len(new), capacity)
 
     def add(self, name: str, **columns: Any) -> int:
-        """The caller records it in the journal."""
+        """Insert a class, which the caller records in the journal."""
         return self.database.insert(
             "classes", **{"uid": new_uid(), "name": name, "live": True} | columns
         )
@@ -109,7 +109,7 @@ class Classes:
         return checksum_of(*self.database.rows("SELECT * FROM classes ORDER BY id"))
 
     def check(self) -> None:
-        """Every prediction is named from this table, so a changed byte must not go unnoticed."""
+        """Raise if the table is damaged. Every prediction takes its name from it."""
         with self.database.transaction(write=False):
             if Meta(self.database).get("classes_checksum") not in (None, self._checksum()):
                 raise self.database.damaged("its table of classes has changed")

@@ -14,6 +14,7 @@ from edge_cl.errors import DamagedError, DiskFullError, StateBusyError, StorageE
 DATABASE_FILE = "state.db"
 HINT_FILE = "writer.hint"
 """A writer that stays, like the service, says here how to reach it."""
+MAX_ID = (1 << 63) - 1
 _LOCK_FILE = "writer.lock"
 _INCREMENTAL = 2
 _PAGES_PER_SHRINK = 128
@@ -21,7 +22,7 @@ _BAD_SCHEMA = re.compile("no such|has no column|unsupported file format")
 
 
 def now() -> str:
-    """For people to read. A board may have no clock, so nothing is ordered by it."""
+    """The time in UTC, as text. A board may have no clock, so nothing is ordered by it."""
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
@@ -145,7 +146,7 @@ class Database:
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[None]:
-        """All or nothing. Inside another transaction, it is part of that one."""
+        """Run the block as one transaction, or as part of the one that is open."""
         with self._mutex:
             if self._connection.in_transaction:
                 yield

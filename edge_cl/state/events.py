@@ -27,7 +27,7 @@ class Events:
         )
 
     def latest(self, limit: int) -> list[dict[str, Any]]:
-        """Oldest first. One that is damaged is left out."""
+        """The last events, oldest first, without any that is damaged."""
         sql = "SELECT time, kind, seen, detail FROM events ORDER BY id DESC LIMIT ?"
         events = []
         for time, kind, seen, detail in reversed(self.database.rows(sql, limit)):

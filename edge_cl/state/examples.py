@@ -10,7 +10,7 @@ from typing import Any
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.state.classes import StoredClass
-from edge_cl.state.database import Database
+from edge_cl.state.database import MAX_ID, Database
 from edge_cl.state.journal import new_uid
 from edge_cl.state.labels import ALIVE, DELETED, PURGED, RETIRED
 
@@ -19,7 +19,6 @@ _COLUMNS = """SELECT e.id, c.name, c.slot, given_label, source, representative, 
 _LISTED = f"status IN ('{ALIVE}', '{RETIRED}')"
 _AS_BUNDLED = "from_bundle AND revision = e.id"
 _TO_LEARN = f"status = '{ALIVE}' AND NOT ({_AS_BUNDLED}) AND revision > ?"
-_MAX_ID = (1 << 63) - 1
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class StoredExample:
 
     @property
     def retired(self) -> bool:
-        """It is kept, but no longer learned from, because its class changed its meaning."""
+        """Whether it is kept but no longer learned from, because its class changed its meaning."""
         return self.status == RETIRED
 
 
@@ -59,7 +58,7 @@ class Examples:
         ]
 
     def add(self, class_id: int, given_label: str, digest: bytes, **columns: Any) -> StoredExample:
-        """The caller records it in the journal. `columns` override the defaults."""
+        """Insert an example, which the caller records in the journal. `columns` override defaults."""
         id_ = columns.get("id") or self.revision() + 1
         row = {"id": id_, "uid": new_uid(), "revision": id_, "status": ALIVE, "source": ""}
         row |= {"representative": True, "from_bundle": False, "image_bytes": 0, "in_weights": False}
@@ -69,8 +68,8 @@ class Examples:
         return self._select("e.id = ?", id_)[0]
 
     def find(self, example_id: int) -> StoredExample | None:
-        """Whatever its status."""
-        found = self._select("e.id = ?", example_id) if 0 < example_id <= _MAX_ID else []
+        """The example with this id, whatever its status."""
+        found = self._select("e.id = ?", example_id) if 0 < example_id <= MAX_ID else []
         return found[0] if found else None
 
     def get(self, example_id: int) -> StoredExample:
@@ -88,7 +87,7 @@ class Examples:
     def of_class(
         self, stored: StoredClass, limit: int = -1, offset: int = 0
     ) -> list[StoredExample]:
-        """Newest first."""
+        """A class's alive and retired examples, newest first."""
         condition = f"class_id = ? AND {_LISTED} ORDER BY e.id DESC LIMIT ? OFFSET ?"
         return self._select(condition, stored.id, limit, offset)
 
@@ -97,7 +96,7 @@ class Examples:
         return self._select(f"{_LISTED} AND image_bytes > 0 ORDER BY digest LIMIT ?", count)
 
     def revision(self) -> int:
-        """The newest. The counter has no checksum, and one that fell would give an id out twice."""
+        """The newest revision. The counter alone is not trusted: if it fell, an id would repeat."""
         in_use = self.database.value("SELECT max(revision) FROM examples") or 0
         return max(self.database.last_id("examples"), int(in_use))
 
@@ -109,7 +108,7 @@ class Examples:
         return int(self.database.value(f"SELECT count(*) FROM examples e WHERE {_TO_LEARN}", after))
 
     def edited(self, after: int) -> list[StoredExample]:
-        """Those whose label or status has changed since a revision."""
+        """The examples whose label or status has changed since a revision."""
         return self._select("revision > ? AND revision > e.id", after)
 
     def learned(self, up_to: int) -> list[StoredExample]:
@@ -119,7 +118,7 @@ class Examples:
         )
 
     def deleted(self, before: str | None = None) -> list[StoredExample]:
-        """Those that can still be brought back: all, or those deleted before a time."""
+        """The deleted examples that are not purged: all, or those deleted before a time."""
         return self._select(f"status = '{DELETED}' AND deleted_at < ?", before or "9")
 
     def counts(self) -> dict[str, int]:
@@ -137,7 +136,7 @@ class Examples:
         return {label for (label,) in self.database.rows(sql)}
 
     def mark_in_weights(self, ids: Iterable[int]) -> None:
-        """These are now part of something from which deleting them does not take them out."""
+        """Note that trained weights or the fixed base hold these, so a deletion leaves a trace."""
         for id_ in ids:
             sql = "UPDATE examples SET in_weights = 1 WHERE id = ? AND NOT in_weights"
             self.database.rows(sql, id_)

@@ -14,7 +14,7 @@ from edge_cl.state.meta import Meta
 
 
 def backbone_id(bundle: Bundle) -> str:
-    """The same for all bundles that give the same untrained features."""
+    """An id shared by all bundles that give the same untrained features."""
     manifest = bundle.manifest
     frozen = manifest.roles.get("embed", {}).get("any")
     return manifest.checksums[frozen][:16] if frozen and manifest.head_only else bundle.id
@@ -43,7 +43,7 @@ class Base:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Base | None":
-        """None if they are damaged."""
+        """Read a stored base, or return None if it is damaged."""
         try:
             with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
                 return cls(*(arrays[field.name] for field in fields(cls)))
@@ -53,7 +53,7 @@ class Base:
 
 @dataclass(frozen=True)
 class Features:
-    """What another `backbone` computed counts as missing."""
+    """The stored features and fixed base of one `backbone`. Another's count as missing."""
 
     database: Database
     backbone: str

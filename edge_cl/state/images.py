@@ -51,7 +51,7 @@ class Images:
         )
 
     def get(self, example_id: int) -> bytes | None:
-        """None if the quota has taken the image, or it is damaged."""
+        """The image's bytes, or None if the quota has taken it or it is damaged."""
         if example_id in self._damaged:
             return None
         try:
@@ -65,7 +65,7 @@ class Images:
             return None
 
     def kept(self, example_id: int) -> KeptImage | None:
-        """As `put` was given it."""
+        """The stored image with its digest and source, as `put` was given it."""
         rows = self.database.rows("SELECT digest, source FROM examples WHERE id = ?", example_id)
         return KeptImage(data, *rows[0]) if (data := self.get(example_id)) else None
 

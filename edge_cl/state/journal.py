@@ -56,7 +56,7 @@ class Journal:
         action: int | None = None,
         example: int | None = None,
     ) -> None:
-        """An entry without an `action` is never listed or undone."""
+        """Add an entry. One without an `action` is never listed or undone."""
         database, board = self.database, Meta(self.database).get("board")
         number = database.value("SELECT max(number) FROM journal WHERE board = ?", board) or 0
         clock = database.value("SELECT clock FROM journal ORDER BY id DESC LIMIT 1") or 0
@@ -66,7 +66,7 @@ class Journal:
         database.rows(sql, *row, checksum_of(*row))
 
     def entries(self, condition: str = "1", *parameters: Any) -> list[Entry]:
-        """Those that meet an SQL condition, in the order in which they apply."""
+        """The entries that meet an SQL condition, in the order in which they apply."""
         sql = f"SELECT * FROM journal WHERE {condition} ORDER BY clock, board"
         entries = []
         for id_, *row, checksum in self.database.rows(sql, *parameters):

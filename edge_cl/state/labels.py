@@ -12,7 +12,7 @@ ALIVE, RETIRED, DELETED, PURGED = "alive", "retired", "deleted", "purged"
 
 @dataclass
 class ClassRecord:
-    """`base_in` is the class that now owns this one's share of the fixed base, if any does."""
+    """A class as the journal has it. `base_in` is the class that owns its share of the fixed base."""
 
     name: str
     live: bool = False
@@ -24,7 +24,7 @@ class ClassRecord:
 
 @dataclass
 class ExampleRecord:
-    """`given_label` is the name that it was last taught or relabelled under."""
+    """An example as the journal has it. `given_label` is the name that it was last labelled with."""
 
     class_uid: str
     status: str
@@ -34,7 +34,7 @@ class ExampleRecord:
 
 
 def undone_actions(entries: Sequence[Entry]) -> set[ActionKey]:
-    """Those that an undo names, unless that undo is undone itself."""
+    """The actions that an undo names, unless that undo is undone itself."""
     undone: set[ActionKey] = set()
     for entry in reversed(entries):
         if entry.kind == "undo" and entry.action_key not in undone:
@@ -84,7 +84,7 @@ class Labels:
         return labels
 
     def _introduce(self, entry: Entry) -> None:
-        """Even a label that is undone leaves a deleted example, which a redo can bring back."""
+        """Add the entry's class and example as deleted, so that even an undone label can be redone."""
         body, name = entry.body, str(entry.name)
         if body["class"] not in self.classes:
             self.classes[body["class"]] = ClassRecord(name)
@@ -127,7 +127,7 @@ class Labels:
                 self.examples[example].status = DELETED
 
     def _leave(self, uid: str, status: str) -> None:
-        """A class goes with its last example, unless the bundle knows it."""
+        """Take an example out of its class. An empty class goes, unless the bundle knows it."""
         example = self.examples[uid]
         members, example.status = self._members[example.class_uid], status
         if uid in members:
@@ -159,7 +159,7 @@ class Labels:
                 example.digest = ""
 
     def _rename(self, entry: Entry) -> None:
-        """If an undo has brought back another class of the new name, this one keeps its old name."""
+        """Rename a class, unless an undo has brought back another class of the new name."""
         uid, name = self._live(entry.body["class"]), entry.body["to"]
         if uid and name not in self._named:
             del self._named[self.classes[uid].name]
@@ -180,7 +180,7 @@ class Labels:
         self._retirements.append((entry, bases))
 
     def _apply_retirements(self) -> None:
-        """Each holds only while most of the labels that caused it still stand, in every class."""
+        """Apply each retirement for which most of the evidence still stands, in every class."""
 
         def stands(uid: str, class_uid: str) -> bool:
             return uid in self._members.get(self._follow(class_uid), ())
@@ -193,10 +193,8 @@ class Labels:
             for uid in bases:
                 self.classes[uid].base_in = None
             for uid in entry.body["examples"]:
-                example, relabelled = (
-                    self.examples.get(uid),
-                    self._labelled_at.get(uid, 0) > entry.clock,
-                )
+                example = self.examples.get(uid)
+                relabelled = self._labelled_at.get(uid, 0) > entry.clock
                 if example and example.status == ALIVE and not relabelled:
                     example.status = RETIRED
 

@@ -47,7 +47,7 @@ def create(database: Database, version: int = schema.FORMAT_VERSION) -> None:
 
 
 def check_columns(database: Database) -> None:
-    """SQLite's own check passes a schema in which a changed byte has renamed a column."""
+    """Raise if a changed byte has renamed a column, which SQLite's own check passes."""
     with closing(sqlite3.connect(":memory:")) as sound:
         for statement in schema.FORMAT_1 + schema.FORMAT_1_TO_2:
             sound.execute(statement)
@@ -131,7 +131,7 @@ def _convert_snapshots(database: Database) -> tuple[int, dict[str, Any]] | None:
 
 
 def _key(path: str, strategy: str) -> str:
-    """Format 1 stored a part under the dotted path of the fields that led to it."""
+    """Today's key for a part that format 1 stored under the dotted path of its fields."""
     if path == "trainer":
         return {"owm": "owm", "ncm": "closed_form", "slda": "closed_form"}.get(strategy, path)
     field = path.rpartition(".")[2]
@@ -141,7 +141,7 @@ def _key(path: str, strategy: str) -> str:
 def _recover_history(
     database: Database, bundle: Bundle, revision: int, parts: Mapping[str, Any]
 ) -> None:
-    """What only the snapshot knew: which examples were retired, and which are in its sums."""
+    """Store what only the snapshot knew: the retired examples, and the sums of the fixed base."""
     examples, moments = Examples(database), parts.get("closed_form")
     learned = examples.learned(revision)
     since = moments["since"] if moments else _retired_before(database, parts["memory"]["classes"])
@@ -175,7 +175,7 @@ def _retired_before(database: Database, memory: Mapping[int, Sequence[Example]])
 def _base(
     database: Database, moments: Mapping[str, Any], with_images: Sequence[StoredExample]
 ) -> Base | None:
-    """None if the images can give all that the sums hold."""
+    """The fixed base, or None if the images can give all that the sums hold."""
     uids = {stored.slot: stored.uid for stored in Classes(database).all()}
     rows = {slot: row for row, slot in enumerate(s for s in moments["counts"] if s in uids)}
     included = [example for example in with_images if example.slot in rows]

@@ -67,7 +67,7 @@ class _File:
         self.pages = -(-file.seek(0, os.SEEK_END) // self.page_bytes)
 
     def page(self, number: int) -> bytes:
-        """Zeros for one that is missing, or that the card cannot read."""
+        """A page's bytes, or zeros if it is missing or the card cannot read it."""
         data = b""
         if 1 <= number <= self.pages:
             with suppress(OSError):
@@ -76,7 +76,7 @@ class _File:
         return data.ljust(self.page_bytes, b"\0")
 
     def free_pages(self) -> set[int]:
-        """They may still hold rows that were deleted."""
+        """The numbers of the unused pages, which may still hold deleted rows."""
         free, trunk = set[int](), int.from_bytes(self.header[32:36], "big")
         while trunk and trunk not in free:
             free.add(trunk)

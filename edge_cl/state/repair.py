@@ -67,7 +67,7 @@ def _check(path: Path, images: bool) -> None:
 
 
 def _rebuild(path: Path, unless_lossy: DamagedError | None) -> Repair:
-    """The damaged file stays in place until its successor is whole."""
+    """Salvage into a new file, which replaces the damaged one only once it is whole."""
     draft = path.with_name(f"{path.name}.repairing")
     try:
         draft.unlink(missing_ok=True)
@@ -92,7 +92,7 @@ def _rebuild(path: Path, unless_lossy: DamagedError | None) -> Repair:
 
 
 def _keep(path: Path, kept: Path) -> None:
-    """A link needs no space, and reads no sector that the card has lost. FAT has no links."""
+    """Keep the damaged file. A link needs no space and reads no bad sector, but FAT has none."""
     try:
         os.link(path, kept)
     except OSError:

@@ -48,7 +48,7 @@ def salvage(damaged: Path, store: Store) -> list[str] | None:
 
 
 def _version(damaged: Path) -> int | None:
-    """Format 2 has the journal, and a checksummed copy of the settings."""
+    """The file's format, told from its rows: only format 2 has checksummed ones."""
     version = None
     for row in read_rows(damaged):
         journal = len(row.values) == _JOURNAL_COLUMNS and _IS_SOUND["journal"](row.values)
@@ -115,7 +115,7 @@ def _mend_settings(store: Store, version: int) -> Iterator[str]:
 
 
 def _mend_format_1(store: Store) -> Iterator[str]:
-    """It has no journal, but each example knows the name that it came with."""
+    """Make lost classes again, from the names that their examples came with."""
     database, known = store.database, store.bundle().manifest.classes
     models = (store.snapshots.load(snapshot, "model") for snapshot in store.snapshots.all())
     slots: dict[int, int] = next((parts[0]["slots"] for parts in models if parts), {})
@@ -135,7 +135,7 @@ def _mend_format_1(store: Store) -> Iterator[str]:
 
 
 def _mend_journal(store: Store) -> Iterator[str]:
-    """The journal and the tables say the same, so each makes up for what the other has lost."""
+    """Fill the gaps in the tables from the journal, and those in the journal from the tables."""
     database, entries = store.database, store.journal.entries()
     labels, missing = Labels.of(entries), database.last_id("journal") - len(entries)
     classes = store.tables.classes()
@@ -186,7 +186,7 @@ def _mend_journal(store: Store) -> Iterator[str]:
 
 
 def _renumber_journal(database: Database) -> None:
-    """Without gaps, which are how a later repair would see that entries are missing."""
+    """Close the gaps in the ids, which a later repair would take for newly lost entries."""
     ids = database.rows("SELECT id FROM journal ORDER BY id")
     for new_id, (old_id,) in enumerate(ids, 1):
         database.update("journal", old_id, id=new_id)

@@ -45,7 +45,7 @@ class Snapshots:
         return f"{meta.get('state_id')}:{meta.get('bundle')}:{revision}"
 
     def all(self) -> list[Snapshot]:
-        """Newest first."""
+        """The kept snapshots, newest first."""
         sql = "SELECT id, time, reason, last_example, loop IS NOT NULL FROM snapshots ORDER BY id DESC"
         return [Snapshot(a, b, c, d, bool(whole)) for a, b, c, d, whole in self._database.rows(sql)]
 
@@ -76,7 +76,7 @@ class Snapshots:
         return values
 
     def fingerprint(self, snapshot: Snapshot) -> set[str]:
-        """Equal for snapshots with the same weights."""
+        """The digests of its weights, for telling whether two snapshots have the same."""
         return documents.digests_in(
             self._document(snapshot, "model"), self._owner(snapshot.revision)
         )

@@ -73,7 +73,7 @@ class Store:
         return store
 
     def _migrate(self) -> None:
-        """A STATE that an older release is writing to, or that is read-only, is read from a copy."""
+        """Migrate the file, or a temporary copy if the file is read-only or has another writer."""
         try:
             self.lock.acquire()
             migration.migrate(self.database)

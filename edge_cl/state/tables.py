@@ -11,7 +11,7 @@ from edge_cl.state.labels import ALIVE, DELETED, PURGED, ClassRecord, ExampleRec
 
 @dataclass(frozen=True)
 class Tables:
-    """Call its methods inside a transaction."""
+    """The classes and examples as the journal's records. Use it inside a transaction."""
 
     database: Database
 
@@ -85,7 +85,7 @@ class Tables:
         return labels
 
     def record(self) -> None:
-        """The other way round: add entries for whatever the tables hold and the journal lacks."""
+        """Add journal entries for whatever the tables hold and the journal lacks."""
         journal, classes = Journal(self.database), self.classes()
         known = Labels.of(journal.entries())
         if differing := {

@@ -96,7 +96,7 @@ def test_bad_examples_name_the_cause_and_change_nothing(
         assert learner.status()["classes"] == {}
 
 
-def test_a_deleted_class_never_returns_and_its_slot_inherits_nothing(learner, state):
+def test_a_deleted_class_never_returns(learner, state):
     first = learner.status()["snapshots"][0]["id"]
     learner.delete_class("red")
     learner.learn(pictures("yellow", 6), "yellow")

@@ -186,3 +186,13 @@ def test_a_changed_class_name_is_never_predicted(used, state):
 def test_changes_that_sqlite_s_own_check_passes(used, state, statement):
     sql(state, statement)
     check_recovers(used, state)
+
+
+def test_features_that_no_image_can_replace_are_named_as_lost(used, state):
+    with Learner.open(state, quota_mb=1e-6, threads=1) as learner:
+        learner.learn([], [])
+    ((features,),) = sql(state, "SELECT data FROM features WHERE example_id = 30")
+    zero_page(state, page_with(state, features))
+    assert "examples that have no image" in str(Learner.repair(state))
+    with Learner.open(state, threads=1) as learner:
+        assert labels_of(learner) == used.labels and share_called(learner, "sneaker") >= 0.6
