@@ -67,7 +67,8 @@ class BundleModel:
             self._runner = SavedModel(path, self._threads)
         else:
             slower_on_more = runtime_name() == "tflite-runtime"
-            self._runner = Interpreter(path, self._threads or (1 if slower_on_more else None))
+            threads = self._threads or (1 if slower_on_more else None)
+            self._runner = Interpreter(path, threads, in_order=role == "adam")
         self._role = role
         if role == "adam":
             self.set_state(self.initial_weights())

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Collection, Mapping
@@ -16,6 +17,7 @@ from edge_cl.errors import EdgeCLError
 from edge_cl.records import Array
 
 _MODULES = {"ai-edge-litert": "ai_edge_litert", "tflite-runtime": "tflite_runtime"}
+_NO_REORDERING = "experimental_disable_delegate_clustering"
 
 
 @functools.cache
@@ -43,11 +45,21 @@ def release_freed_memory() -> None:
 
 
 class Interpreter:
-    """The signatures of one `.tflite`, given as a file or as bytes. Not thread-safe."""
+    """The signatures of one `.tflite`, given as a file or as bytes. Not thread-safe.
 
-    def __init__(self, model: Path | bytes, threads: int | None = None) -> None:
+    `in_order` runs the ops in the file's order. tflite-runtime otherwise starts each as early as
+    it can, and holds all their results.
+    """
+
+    def __init__(
+        self, model: Path | bytes, threads: int | None = None, in_order: bool = False
+    ) -> None:
         module = importlib.import_module(f"{_MODULES[runtime_name()]}.interpreter")
-        source = {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
+        source: dict[str, Any] = (
+            {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
+        )
+        if in_order and _NO_REORDERING in inspect.signature(module.Interpreter).parameters:
+            source[_NO_REORDERING] = True
         self._interpreter = module.Interpreter(num_threads=threads or default_threads(), **source)
         self._interpreter.allocate_tensors()  # or tflite-runtime leaves XNNPACK out
         self._runners: dict[str, tuple[Any, dict[str, tuple[int, ...]]]] = {}

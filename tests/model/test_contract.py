@@ -1,6 +1,8 @@
 """What every backend must do. It runs on whichever runtimes are installed."""
 
+import functools
 import importlib.util
+import itertools
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -34,9 +36,9 @@ needs_tensorflow = pytest.mark.skipif(
 
 
 def ready_case(name, backend):
-    """The ready models share their training graph, so the smallest stands for all in a quick run."""
+    """In a quick run, the smallest ready model on LiteRT stands for all."""
     marks = [needs_tensorflow] if backend == "tensorflow" else []
-    slow = [] if name == "mobilenetv4-small" else [pytest.mark.full]
+    slow = [] if (name, backend) == ("mobilenetv4-small", "litert") else [pytest.mark.full]
     return pytest.param((name, backend), id=f"{name}-{backend}", marks=marks + slow)
 
 
@@ -52,7 +54,22 @@ def ready_case(name, backend):
 def fresh(request):
     source, backend = request.param
     bundle = ready_bundle(source) if source in READY_MODELS else Bundle.open(source)
-    return lambda: open_model(bundle, backend, threads=1)
+    numbers = itertools.count()
+
+    def untrained():
+        """A SavedModel takes seconds to load, so the tests hand theirs on."""
+        if backend == "litert":
+            return open_model(bundle, backend, threads=1)
+        model = saved_model(bundle.folder, next(numbers))
+        model.set_state(model.initial_weights())
+        return model
+
+    return untrained
+
+
+@functools.cache
+def saved_model(folder, number):
+    return open_model(Bundle.open(folder), "tensorflow", threads=1)
 
 
 def images_for(model, count, seed=0):
@@ -224,7 +241,7 @@ def test_the_filled_templates_give_the_live_scores(fresh):
 
 def test_the_initial_weights_are_the_bundles_own_and_come_back_after_unloading(fresh):
     model = fresh()
-    untrained = at_rest(model.get_state())
+    untrained = at_rest(open_model(model.bundle).get_state())
     model.train(step_for(model, momentum=0.9))
     trained = model.get_state()
     assert_same(model.initial_weights(), untrained, rtol=0)
@@ -248,6 +265,19 @@ def test_a_feature_extractor_keeps_the_weights_that_it_was_given(fresh):
     assert features_of(latents).dtype == np.float32
     np.testing.assert_allclose(features_of(latents), expected, atol=1e-4)
     assert features_of(latents[:0]).shape == (0, model.spec.feature_size)
+
+
+with_adam = pytest.mark.parametrize(
+    "fresh",
+    [
+        ready_case("mobilenetv4-small", "litert"),
+        pytest.param(
+            ("mobilenetv4-small", "tensorflow"), id="small-tensorflow", marks=needs_tensorflow
+        ),
+        *(ready_case("mobilenetv3-large", backend) for backend in BACKENDS),
+    ],
+    indirect=True,
+)
 
 
 def adam_step(model, clip_norm, seed=0):
@@ -283,10 +313,9 @@ def distance(found, expected):
     )
 
 
+@with_adam
 def test_adam_follows_its_formulas(fresh):
     model, reference = fresh(), fresh()
-    if ADAM not in model.spec.abilities:
-        pytest.skip("this bundle has no Adam step")
     model.set_state(with_a_random_head(model))
     for seed, clip_norm in enumerate([1e6, 0.5]):
         before, step = model.get_state(), adam_step(model, clip_norm, seed)
@@ -308,10 +337,9 @@ def test_adam_follows_its_formulas(fresh):
         assert_same({name: after[name] for name in statistics}, statistics, rtol=0)
 
 
+@with_adam
 def test_adam_and_the_other_signatures_share_one_state(fresh):
     model, resumed = fresh(), fresh()
-    if ADAM not in model.spec.abilities:
-        pytest.skip("this bundle has no Adam step")
     step = replace(adam_step(model, 1.0), learning_rate=1e-4)
     model.train(step)
     resumed.set_state(model.get_state())
@@ -323,7 +351,7 @@ def test_adam_and_the_other_signatures_share_one_state(fresh):
 @needs_tensorflow
 def test_the_backends_take_the_same_adam_step_on_a_ready_model():
     bundle, moments = ready_bundle("mobilenetv4-small"), []
-    for model in (open_model(bundle, backend, 1) for backend in BACKENDS):
+    for model in (open_model(bundle, threads=1), saved_model(bundle.folder, 0)):
         model.set_state(with_a_random_head(model))
         model.train(adam_step(model, 1.0))
         moments.append({n: v for n, v in model.get_state().items() if n.startswith(VELOCITY)})

@@ -16,8 +16,8 @@ class Context:
     """The weights by name and, only when training, the rest.
 
     `shares` is each example's share of the batch, (n, 1), summing to 1. `noise` holds each
-    Dropout's uniform numbers. BatchNorm leaves the batch's statistics in `statistics`, and
-    in `recipes` how to make its output again, which is cheaper than keeping it.
+    Dropout's uniform numbers. BatchNorm leaves the batch's statistics in `statistics`. An op whose
+    output is cheaper to make again than to keep for the backward pass says how in `recipes`.
     """
 
     weights: Mapping[str, Tensor]

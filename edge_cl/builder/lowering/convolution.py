@@ -5,7 +5,7 @@ convolution is rearranged into BATCH_MATMUL, in whichever layout moves the fewes
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,12 +17,13 @@ from edge_cl.builder.graph import (
     constant,
     fixed_conv,
     matmul,
+    reduce,
     total,
 )
 from edge_cl.builder.lowering.context import Context, Lowered
 from edge_cl.builder.lowering.taps import Taps
 from edge_cl.builder.lowering.winograd import winograd
-from edge_cl.builder.network import Node, Window
+from edge_cl.builder.network import Node, Pair, Window
 
 _THIN = 8  # under so many channels, copying them tap by tap is slower than multiplying
 _WIDE = 128  # from so many, copying all taps costs little beside the product
@@ -45,8 +46,11 @@ def outer_sum(x: Tensor, dy: Tensor) -> Tensor:
     return batch_matmul(left, dy.reshape(groups, -1, outputs)).sum(0).reshape(inputs, outputs)
 
 
-def product(x: Tensor, kernel: Tensor) -> Lowered:
-    return matmul(x, kernel), lambda dy: (matmul(dy, kernel, True), outer_sum(x, dy))
+def product(x: Tensor, kernel: Tensor, recall: Callable[[], Tensor] | None = None) -> Lowered:
+    def gradients(dy: Tensor) -> Sequence[Tensor]:
+        return matmul(dy, kernel, True), outer_sum(recall() if recall else x, dy)
+
+    return matmul(x, kernel), gradients
 
 
 def dense(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
@@ -58,6 +62,11 @@ def conv(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
     plain = window.stride == window.dilation == (1, 1) and all(k % 2 and k > 1 for k in window.size)
     (n, h, w, channels), recall = x.shape, partial(context.recall, x)
     small_and_deep = max(h, w) <= _WINOGRAD_SIDE and min(kernel.shape[2:]) >= _WINOGRAD_CHANNELS
+    if window.size == window.stride == (1, 1):
+        y, backward = product(x, kernel.reshape(channels, -1), recall)
+        return y, lambda dy: [
+            g.reshape(*a.shape) for g, a in zip(backward(dy), (x, kernel), strict=True)
+        ]
     if plain and window.size == (3, 3) and small_and_deep and n * h * w >= _WINOGRAD_PIXELS:
         y, backward = winograd(x, kernel, recall)
     elif plain and _THIN <= channels < _WIDE:
@@ -151,10 +160,18 @@ def _by_rows(x: Tensor, kernel: Tensor, recall: Callable[[], Tensor]) -> Lowered
 def depthwise(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
     x, kernel = xs[0], context.kernel(node)
     multiplier = kernel.shape[3]
-    repeated = concat([x.reshape(-1, 1)] * multiplier).reshape(*x.shape[:3], -1)
+
+    def repeat(x: Tensor) -> Tensor:
+        if multiplier == 1:
+            return x
+        return concat([x.reshape(-1, 1)] * multiplier).reshape(*x.shape[:3], -1)
+
+    repeated = repeat(x)
     layout = _depthwise_by_matrix if math.prod(x.shape[1:3]) <= _SMALL_MAP else _depthwise_by_taps
     taps = Taps(node.attrs["window"], repeated.shape)
-    y, backward = layout(repeated, kernel.reshape(-1, repeated.shape[3]), taps)
+    y, backward = layout(
+        repeated, kernel.reshape(-1, repeated.shape[3]), taps, lambda: repeat(context.recall(x))
+    )
 
     def gradients(dy: Tensor) -> Sequence[Tensor]:
         dx, dkernel = backward(dy)
@@ -163,17 +180,32 @@ def depthwise(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
     return y, gradients
 
 
-def _depthwise_by_taps(x: Tensor, kernel: Tensor, taps: Taps) -> Lowered:
+def _depthwise_by_taps(
+    x: Tensor, kernel: Tensor, taps: Taps, recall: Callable[[], Tensor]
+) -> Lowered:
     factors = [kernel.narrow(0, i, 1) for i in range(kernel.shape[0])]
 
     def gradients(dy: Tensor) -> Sequence[Tensor]:
-        sums = [(tap * dy).sum(0, 1, 2).reshape(1, -1) for tap in taps.gather(x)]
-        return taps.scatter(dy * factor for factor in factors), concat(sums, 0)
+        grids, places, means = taps.grids(recall()), taps.places(), {}
+
+        def terms() -> Iterator[tuple[Pair, Tensor]]:
+            for offset in dict.fromkeys(offset for _, offset in places):
+                placed = taps.placed(dy, offset)
+                for tap in (tap for tap, place in enumerate(places) if place[1] == offset):
+                    phase = places[tap][0]
+                    # Older XNNPACKs have MEAN but no SUM, which would keep every tap's product.
+                    means[tap] = reduce("MEAN", placed * grids[phase], (1, 2))
+                    yield phase, placed * factors[tap]
+
+        dx, pixels = taps.joined(terms()), math.prod(grids[0, 0].shape[1:3])
+        return dx, concat([means[tap] for tap in range(len(places))]).sum(0) * pixels
 
     return total(tap * f for tap, f in zip(taps.gather(x), factors, strict=True)), gradients
 
 
-def _depthwise_by_matrix(x: Tensor, kernel: Tensor, taps: Taps) -> Lowered:
+def _depthwise_by_matrix(
+    x: Tensor, kernel: Tensor, taps: Taps, recall: Callable[[], Tensor]
+) -> Lowered:
     """Per channel, one product with the (input pixels, output pixels) matrix of its kernel."""
     n, h, w, channels = x.shape
     links = np.stack([np.arange(h * w)[:, None] == source.ravel() for source in taps.sources()])
@@ -189,12 +221,10 @@ def _depthwise_by_matrix(x: Tensor, kernel: Tensor, taps: Taps) -> Lowered:
     def pixels(planar: Tensor, shape: Sequence[int]) -> Tensor:
         return planar.reshape(channels, -1).transpose(1, 0).reshape(*shape)
 
-    planar = planes(x)
-
     def gradients(dy: Tensor) -> Sequence[Tensor]:
         dplanar = planes(dy)
-        dmatrices = batch_matmul(planar.transpose(0, 2, 1), dplanar).reshape(channels, -1)
+        dmatrices = batch_matmul(planes(recall()).transpose(0, 2, 1), dplanar).reshape(channels, -1)
         dkernel = matmul(dmatrices, spread, True).transpose(1, 0)
         return pixels(batch_matmul(dplanar, matrices(), True), x.shape), dkernel
 
-    return pixels(batch_matmul(planar, matrices()), taps.output), gradients
+    return pixels(batch_matmul(planes(x), matrices()), taps.output), gradients

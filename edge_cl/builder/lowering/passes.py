@@ -61,6 +61,8 @@ def _with_norm_in_kernel(
     z, op_backward = OPS[node.op](node, [x], replace(context, weights=scaled))
     z = z + (weights[norm.beta] - mean * scale)
     y = activate(z, node.activation)
+    if node.activation == "hard_silu":  # its slope needs z alone
+        context.recipes[y] = lambda: activate(z, node.activation)
 
     def gradients(dy: Tensor) -> list[tuple[str, Tensor]]:
         if node.activation:

@@ -21,7 +21,9 @@ def add(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
 
 def multiply(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
     a, b = xs
-    return a * b, lambda dy: [sum_to(dy * b, a.shape), sum_to(dy * a, b.shape)]
+    y, recall = a * b, context.recall
+    context.recipes[y] = lambda: recall(a) * recall(b)
+    return y, lambda dy: [sum_to(dy * recall(b), a.shape), sum_to(dy * recall(a), b.shape)]
 
 
 def affine(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
@@ -54,6 +56,8 @@ def reshape(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
 def pad(node: Node, xs: Sequence[Tensor], context: Context) -> Lowered:
     rows, columns = node.attrs["amounts"]
     y = xs[0].pad((0, 0), rows, columns, (0, 0))
+    if y is not xs[0]:
+        context.recipes[y] = lambda: context.recall(xs[0]).pad((0, 0), rows, columns, (0, 0))
     return y, lambda dy: [dy.crop((0, rows[0], columns[0], 0), xs[0].shape)]
 
 

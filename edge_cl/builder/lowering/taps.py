@@ -6,7 +6,7 @@ phase (row and column modulo the stride), in which every tap is a plain slice.
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +34,7 @@ class Taps:
         )
         return rows, columns
 
-    def _places(self) -> list[tuple[Pair, Pair]]:
+    def places(self) -> list[tuple[Pair, Pair]]:
         """Each tap's phase, and its offset in that phase's grid."""
         rows, columns = (
             [divmod(i * dilation, stride) for i in range(size)]
@@ -44,30 +44,39 @@ class Taps:
         )
         return [((r[1], c[1]), (r[0], c[0])) for r, c in itertools.product(rows, columns)]
 
-    def gather(self, x: Tensor) -> Iterator[Tensor]:
-        """One tensor of shape `output` per tap. Outside the image it holds zeros.
-
-        Each is made when it is asked for, so a caller that uses them in turn holds one at a time.
-        """
+    def grids(self, x: Tensor) -> dict[Pair, Tensor]:
+        """The padded image, dealt into one grid per phase."""
         (n, h, w, c), (rows, columns), (down, across) = self.shape, self._grid, self.window.stride
         (top, _), (left, _) = self.window.padding(h, w)
         x = x.pad((0, 0), (top, rows * down - h - top), (left, columns * across - w - left), (0, 0))
         dealt = x.reshape(n * rows, down, columns, across * c)
-        grids = {
-            (i, j): dealt.crop((0, i, 0, j * c), (n * rows, 1, columns, c))
+        return {
+            (i, j): dealt.crop((0, i, 0, j * c), (n * rows, 1, columns, c)).reshape(
+                n, rows, columns, c
+            )
             for i, j in itertools.product(range(down), range(across))
         }
-        grids = {phase: grid.reshape(n, rows, columns, c) for phase, grid in grids.items()}
-        return (grids[phase].crop((0, *at, 0), self.output) for phase, at in self._places())
 
-    def scatter(self, gradients: Iterable[Tensor]) -> Tensor:
-        """The transpose of `gather`: add each tap's gradient to the pixels that it read."""
-        (n, h, w, c), (rows, columns), (down, across) = self.shape, self._grid, self.window.stride
+    def cut(self, grids: Mapping[Pair, Tensor]) -> Iterator[Tensor]:
+        """The taps, each made when it is asked for, so that a caller can hold one at a time."""
+        return (grids[phase].crop((0, *at, 0), self.output) for phase, at in self.places())
+
+    def gather(self, x: Tensor) -> Iterator[Tensor]:
+        """One tensor of shape `output` per tap. Outside the image it holds zeros."""
+        return self.cut(self.grids(x))
+
+    def placed(self, tap: Tensor, offset: Pair) -> Tensor:
+        """A tensor of shape `output` at this offset in a grid of zeros."""
+        (rows, columns), (i, j) = self._grid, offset
         spare_rows, spare_columns = rows - self.output[1], columns - self.output[2]
+        return tap.pad((0, 0), (i, spare_rows - i), (j, spare_columns - j), (0, 0))
+
+    def joined(self, terms: Iterable[tuple[Pair, Tensor]]) -> Tensor:
+        """The transpose of `grids`: the image whose grids are the sums of each phase's terms."""
+        (n, h, w, c), (rows, columns), (down, across) = self.shape, self._grid, self.window.stride
         sums: dict[Pair, Tensor] = {}
-        for gradient, (phase, (i, j)) in zip(gradients, self._places(), strict=True):
-            placed = gradient.pad((0, 0), (i, spare_rows - i), (j, spare_columns - j), (0, 0))
-            sums[phase] = sums[phase] + placed if phase in sums else placed
+        for phase, term in terms:
+            sums[phase] = sums[phase] + term if phase in sums else term
         nothing = next(iter(sums.values())) * constant(np.zeros(1))
         lines = [
             concat([sums.get((i, j), nothing) for j in range(across)]).reshape(n, rows, -1)
@@ -76,6 +85,11 @@ class Taps:
         (top, _), (left, _) = self.window.padding(h, w)
         whole = concat(lines).reshape(n, rows * down, columns * across, c)
         return whole.crop((0, top, left, 0), self.shape)
+
+    def scatter(self, gradients: Iterable[Tensor]) -> Tensor:
+        """The transpose of `gather`: add each tap's gradient to the pixels that it read."""
+        pairs = zip(gradients, self.places(), strict=True)
+        return self.joined((phase, self.placed(dy, offset)) for dy, (phase, offset) in pairs)
 
     def inside(self) -> list[np.ndarray]:
         """Per tap, (1, rows, columns, 1): 1 where it reads the image, 0 where it reads padding."""
