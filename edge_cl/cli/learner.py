@@ -218,16 +218,39 @@ def export(
     int8: Annotated[
         bool, Option("--int8", help="Quantise, calibrating on stored examples.")
     ] = False,
+    full_integer: Annotated[
+        bool,
+        Option("--full-integer", help="Quantise everything, for accelerators that take no floats."),
+    ] = False,
+    unknown: Annotated[
+        bool, Option("--unknown", help="Add a last class, for images unlike everything taught.")
+    ] = False,
+    check: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="New photos, on which to compare a quantised export with floats."
+        ),
+    ] = None,
 ) -> None:
     """Write what was learned as a plain TFLite model."""
+    from edge_cl.data.folders import files_under
+
+    photos = files_under(check, []) if check and check.is_dir() else []
+    if check and not photos:
+        raise EdgeCLError(f"--check {check}: expected a folder of photos, found none.")
     with open_state(state) as learner:
-        written = learner.export(out, int8=int8)
+        written = learner.export(
+            out, int8=int8, full_integer=full_integer, unknown=unknown, check=photos
+        )
     size = written.model.stat().st_size / 1e6
     print(
         f"Wrote {written.model} ({size:.1f} MB) and {written.labels} ({len(written.classes)} classes)."
     )
     if written.agreement is not None:
+        basis = "measured on" if check else "estimated from"
         print(
-            f"int8 agrees with the float model on {written.agreement:.1%} "
-            f"of {written.compared} stored images."
+            f"int8 agrees with the float model on {written.agreement:.1%} of new photos "
+            f"({basis} {written.compared} {'in ' + str(check) if check else 'stored images'})."
         )
+    elif int8 or full_integer:
+        print("Too few images are stored to tell how well int8 agrees. Pass --check DIR.")

@@ -16,8 +16,9 @@ from edge_cl.learner.session import Scheduler, Session, settle
 from edge_cl.learner.status import status_of
 from edge_cl.learner.worker import Worker
 from edge_cl.learning import strategies
-from edge_cl.model.export import Export, export
+from edge_cl.model.export import Export, TaughtImage, export
 from edge_cl.model.ready import bundle_id, open_bundle
+from edge_cl.model.unknown_class import UnknownRule
 from edge_cl.names import class_name
 from edge_cl.state.actions import Action
 from edge_cl.state.edits import Edits, Undone
@@ -92,15 +93,40 @@ class Learner:
         predictor = self._session.predictor
         return predictor.predict(to_pixels(image, predictor.bundle.manifest.input_shape))
 
-    def export(self, out: PathLike, *, int8: bool = False) -> Export:
-        """Write `model.tflite` and `labels.txt` into the folder `out`."""
+    def export(
+        self,
+        out: PathLike,
+        *,
+        int8: bool = False,
+        full_integer: bool = False,
+        unknown: bool = False,
+        check: Iterable[ImageSource] = (),
+    ) -> Export:
+        """Write `model.tflite` and `labels.txt` into the folder `out`.
+
+        `unknown` adds a last class for what `predict` gives no label. `check` takes photos that
+        were never taught, on which to compare an `int8` or `full_integer` model with the float one.
+        """
         predictor, store = self._session.predictor, self._store
         if predictor.current is None:
             raise EdgeCLError("There is nothing to export: no class has been learned yet.")
         (classifier, classes), bundle = predictor.current, predictor.bundle
-        kept = (store.images.get(e.id) for e in store.examples.sample(_INT8_IMAGES if int8 else 8))
-        images = [to_pixels(image, bundle.manifest.input_shape) for image in kept if image]
-        return export(bundle, classifier.weights, classes, images, Path(out).expanduser(), int8)
+        shape, familiarity = bundle.manifest.input_shape, classifier.familiarity
+        stored = [
+            TaughtImage(example.id, example.slot, to_pixels(image, shape))
+            for example in store.examples.sample(_INT8_IMAGES if int8 or full_integer else 8)
+            if (image := store.images.get(example.id))
+        ]
+        return export(
+            bundle,
+            classifier.weights,
+            classes,
+            stored,
+            Path(out).expanduser(),
+            "full-integer" if full_integer else "int8" if int8 else "float",
+            UnknownRule(familiarity.exemplars, familiarity.threshold) if unknown else None,
+            [to_pixels(image, shape) for image in check],
+        )
 
     def status(self) -> dict[str, Any]:
         """What `edge-cl status --json` prints."""

@@ -1,30 +1,53 @@
 """Export what was learned as a plain `model.tflite` and `labels.txt`."""
 
 import io
+import logging
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.files import write_file
+from edge_cl.model.agreement import held_out_agreement, later_halves
 from edge_cl.model.bundle import Bundle
+from edge_cl.model.full_integer import to_full_integer
 from edge_cl.model.litert import Interpreter
 from edge_cl.model.predictor import Predictor
 from edge_cl.model.quantise import quantise
+from edge_cl.model.schema_graph import SchemaGraph
 from edge_cl.model.templates import fill
+from edge_cl.model.unknown_class import UnknownRule, unknown_name, with_unknown_class
 from edge_cl.records import Array
 
+log = logging.getLogger(__name__)
+
 MODEL_FILE, LABELS_FILE = "model.tflite", "labels.txt"
+Precision = Literal["float", "int8", "full-integer"]
 _TOLERANCE = 1e-3
 _CHECKED_IMAGES = 8
+_POOR_AGREEMENT = 0.9
+
+
+class TaughtImage(NamedTuple):
+    """A stored example's pixels, with its class. Ids rise with arrival."""
+
+    id: int
+    label: int
+    pixels: Array
 
 
 @dataclass(frozen=True)
 class Export:
-    """The files written. For int8, `agreement` is the share of stored images with the same label."""
+    """The files written.
+
+    If it is quantised, `agreement` is the share of new photos that get the float model's label.
+    It is measured on `compared` new ones if any were given, and otherwise estimated from so many
+    stored ones; it is None if no class has two.
+    """
 
     model: Path
     labels: Path
@@ -33,15 +56,17 @@ class Export:
     compared: int = 0
 
 
-def _live_scores(
-    bundle: Bundle, weights: Mapping[str, Array], slots: Sequence[int], images: Array
-) -> Array:
+def _live(
+    bundle: Bundle, weights: Mapping[str, Array], slots: Sequence[int], images: Sequence[Array]
+) -> tuple[Array, Array]:
+    """The features and the scores that prediction gives."""
     live = Predictor(bundle)
     live.load(weights, slots)
-    return np.stack([live.scores(live.features(x)) for x in images])
+    features = np.stack([live.features(x) for x in images])
+    return features, np.stack([live.scores(row) for row in features])
 
 
-def _probabilities(content: bytes, images: Array) -> Array:
+def _probabilities(content: bytes, images: Sequence[Array]) -> Array:
     run = Interpreter(content)
     return np.stack(
         [run("serving_default", {"image": x[None]})["probabilities"][0] for x in images]
@@ -56,37 +81,101 @@ def _with_labels(content: bytes, labels: bytes) -> bytes:
     return stream.getvalue()
 
 
+def _check_request(
+    stored: Sequence[TaughtImage],
+    precision: Precision,
+    unknown: UnknownRule | None,
+    new_images: Sequence[Array],
+) -> None:
+    if precision == "float" and new_images:
+        raise EdgeCLError("--check compares a quantised export: add --int8 or --full-integer.")
+    if precision != "float" and not stored:
+        raise EdgeCLError(
+            f"--{precision} calibrates on stored examples, and this learner has none."
+        )
+    if precision == "full-integer" and unknown:
+        raise EdgeCLError(
+            "--unknown needs a float head for its distances, and --full-integer has none. "
+            "Use --unknown with --int8, or teach a class for everything else."
+        )
+
+
+def _estimated_agreement(
+    quantised: bytes,
+    stored: Sequence[TaughtImage],
+    features: Array,
+    scores: Array,
+    precision: Precision,
+) -> Array:
+    """Whether each stored image that can be held out keeps its label, as a new photo would."""
+    ids, labels, images = (np.array(column) for column in zip(*stored, strict=True))
+    graph, later = SchemaGraph(quantised), later_halves(ids, labels)
+    if not (usable := np.isin(labels, labels[later])).any():
+        return np.zeros(0, bool)
+    images, features, scores = images[usable], features[usable], scores[usable]
+    rounded = graph.run(graph.head.inputs[0], images)
+    if precision == "full-integer":  # its head's bias makes up for the mean error
+        rounded += (features - rounded).mean(0)
+    # The file itself must agree too, since it may round its own head.
+    in_file = _probabilities(quantised, list(images))[:, : scores.shape[1]].argmax(1)
+    held_out = held_out_agreement(features, rounded, labels[usable], later[usable])
+    return np.asarray(held_out & (in_file == scores.argmax(1)))
+
+
 def export(
     bundle: Bundle,
     weights: Mapping[str, Array],
     classes: Mapping[str, int],
-    images: Sequence[Array],
+    stored: Sequence[TaughtImage],
     out: Path,
-    int8: bool = False,
+    precision: Precision = "float",
+    unknown: UnknownRule | None = None,
+    new_images: Sequence[Array] = (),
 ) -> Export:
-    """Write the model for `classes` (name to slot), once it gives the live scores on `images`."""
+    """Write the model for `classes` (name to slot), once it gives the live scores on stored images.
+
+    `unknown` adds a last class. `new_images` were never taught, and judge a quantised model.
+    """
     if not classes:
         raise EdgeCLError("There is nothing to export: no class has been learned yet.")
-    if int8 and not images:
-        raise EdgeCLError("--int8 calibrates on stored examples, and this learner has none.")
+    _check_request(stored, precision, unknown, new_images)
     noise = np.random.default_rng(0).integers(0, 256, bundle.manifest.input_shape, np.uint8)
-    slots = list(classes.values())
-    checked = np.stack([*images[:_CHECKED_IMAGES], noise])
+    names, slots = list(classes), list(classes.values())
+    images = [noise, *(image.pixels for image in stored)]
     # In this order, the predictor's copies of the weights are gone before the export's are made.
-    expected = _live_scores(bundle, weights, slots, checked)
+    features, scores = _live(bundle, weights, slots, images)
     content = fill(bundle, "export", weights, slots)
-    if not (gap := np.abs(_probabilities(content, checked) - expected).max()) <= _TOLERANCE:
+    found = _probabilities(content, images[: 1 + _CHECKED_IMAGES])
+    if not (gap := np.abs(found - scores[: len(found)]).max()) <= _TOLERANCE:
         raise EdgeCLError(
             f"The export's scores differ from the learner's by {gap:.2g}; nothing was written."
         )
-    agreement, compared = None, 0
-    if int8:
-        calibration, held_out = np.stack(images[::2]), np.stack(images[1::2] or images)
-        exact = _probabilities(content, held_out).argmax(1)
-        content = quantise(content, calibration)
-        agreement = float(np.mean(_probabilities(content, held_out).argmax(1) == exact))
-        compared = len(held_out)
-    labels = "".join(f"{name}\n" for name in classes).encode()
+    if unknown:
+        content = with_unknown_class(content, unknown, features.shape[1], len(slots))
+        names.append(unknown_name(classes))
+    elif len(names) == 1:
+        log.warning(
+            "The export has one class, so it answers '%s' to every image. "
+            "Teach another class, or pass --unknown.",
+            names[0],
+        )
+    agrees = np.zeros(0, bool)
+    if precision != "float":
+        exact, convert = content, quantise if precision == "int8" else to_full_integer
+        content = convert(exact, np.stack(images[1::2]))
+        if new_images:
+            first, second = (_probabilities(x, new_images).argmax(1) for x in (exact, content))
+            agrees = first == second
+        else:
+            agrees = _estimated_agreement(content, stored, features[1:], scores[1:], precision)
+    agreement = float(agrees.mean()) if len(agrees) else None
+    if agreement is not None and agreement < _POOR_AGREEMENT:
+        log.warning(
+            "Quantising changes the label of about %.0f%% of new photos. "
+            "docs/exporting.md says which models lose least.",
+            100 * (1 - agreement),
+        )
+    labels = "".join(f"{name}\n" for name in names).encode()
     write_file(out / MODEL_FILE, _with_labels(content, labels))
     write_file(out / LABELS_FILE, labels)
-    return Export(out / MODEL_FILE, out / LABELS_FILE, tuple(classes), agreement, compared)
+    return Export(out / MODEL_FILE, out / LABELS_FILE, tuple(names), agreement, len(agrees))

@@ -1,4 +1,4 @@
-import importlib
+import importlib.util
 import zipfile
 
 import numpy as np
@@ -8,7 +8,7 @@ from PIL import Image
 from edge_cl import EdgeCLError, Learner
 from edge_cl.data.datasets import SAMPLE, load_dataset
 from edge_cl.model.litert import runtime_name
-from tests.pictures import pictures
+from tests.pictures import edge_cl, pictures, write_folders
 
 
 def as_documented(folder, image):
@@ -46,13 +46,72 @@ def test_a_bare_interpreter_gives_the_live_scores_and_a_later_export_differs(lea
         assert attached.read("labels.txt") == (tmp_path / "out/labels.txt").read_bytes()
 
 
-def test_no_class_is_refused_and_one_class_works(state, head_bundle, tmp_path):
+def test_no_class_is_refused_and_one_class_works_with_a_warning(
+    state, head_bundle, tmp_path, caplog
+):
     with Learner.open(state, head_bundle) as learner:
         with pytest.raises(EdgeCLError, match="nothing to export"):
             learner.export(tmp_path / "out")
         learner.learn(pictures("red", 2), "red")
+        learner.export(tmp_path / "two", unknown=True)
+        assert "one class" not in caplog.text
         learner.export(tmp_path / "out")
+    assert "one class, so it answers 'red' to every image" in caplog.text
     assert as_documented(tmp_path / "out", stripes()) == pytest.approx({"red": 1})
+
+
+def from_red_to_a_stranger():
+    (red,), stranger = pictures("red", 1), np.zeros((16, 16, 3))
+    stranger[::2, :, 1:] = 255
+    mixes = (red * (1 - share) + stranger * share for share in np.linspace(0, 1, 41))
+    return [Image.fromarray(mix.astype(np.uint8)) for mix in mixes]
+
+
+def test_the_last_class_wins_exactly_where_predict_gives_no_label(learner, tmp_path):
+    assert learner.export(tmp_path, unknown=True).classes == ("blue", "green", "red", "unknown")
+    labels = []
+    for image in from_red_to_a_stranger():
+        scores, live = as_documented(tmp_path, image), learner.predict(image)
+        assert max(scores, key=scores.get) == (live.label or "unknown")
+        assert sum(scores.values()) == pytest.approx(1, abs=1e-5)
+        if live.label:
+            rest = 1 - scores.pop("unknown")
+            assert {k: v / rest for k, v in scores.items()} == pytest.approx(live.scores, abs=1e-4)
+        labels.append(live.label)
+    assert {"red", None} <= set(labels)
+
+
+def test_a_class_that_is_called_unknown_keeps_its_name(learner, tmp_path):
+    learner.rename_class("red", "Unknown")
+    learner.export(tmp_path, unknown=True)
+    scores = as_documented(tmp_path, from_red_to_a_stranger()[0])
+    assert (max(scores, key=scores.get), list(scores)[-1]) == ("Unknown", "unknown 2")
+    with zipfile.ZipFile(tmp_path / "model.tflite") as attached:
+        assert attached.read("labels.txt") == (tmp_path / "labels.txt").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"unknown": True, "full_integer": True}, "Use --unknown with --int8"),
+        ({"check": pictures("red", 1)}, "add --int8"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(learner, tmp_path, options, reason):
+    with pytest.raises(EdgeCLError, match=reason):
+        learner.export(tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command_takes_the_options(state, head_bundle, tmp_path):
+    photos = write_folders(tmp_path / "photos", {"red": "red", "blue": "blue"})
+    with Learner.open(state, head_bundle) as learner:
+        learner.learn(pictures("red", 4) + pictures("blue", 4), ["red"] * 4 + ["blue"] * 4)
+    command = ("export", state, "--out", tmp_path / "out")
+    assert "3 classes" in edge_cl(*command, "--unknown").stdout
+    assert "folder of photos" in edge_cl(*command, "--check", tmp_path / "none", code=2).stderr
+    if importlib.util.find_spec("ai_edge_quantizer"):
+        assert "(measured on 10 in" in edge_cl(*command, "--full-integer", "--check", photos).stdout
 
 
 def test_int8_is_smaller_and_agrees(state, starter, tmp_path, capsys):
@@ -71,20 +130,35 @@ def test_int8_is_smaller_and_agrees(state, starter, tmp_path, capsys):
             for s, x in zip(scores, images, strict=True)
         ]
     assert not capsys.readouterr().out
-    assert small.agreement > 0.95 and np.mean(same) > 0.93
+    assert np.mean(same) > 0.93
+    assert small.agreement == pytest.approx(np.mean(same), abs=0.06)
     assert small.model.stat().st_size < exact.model.stat().st_size / 3
 
 
-@pytest.mark.parametrize("int8", [False, True])
-def test_mediapipe_returns_our_names_and_scores(learner, tmp_path, int8):
+def in_mediapipe(model, image):
     mediapipe = pytest.importorskip("mediapipe")
-    pytest.importorskip("ai_edge_quantizer") if int8 else None
-    learner.rename_class("red", "r\u00f8d 2")
-    model = learner.export(tmp_path / "out", int8=int8).model
-    (image,) = pictures("red", 1, seed=3)
     with mediapipe.tasks.vision.ImageClassifier.create_from_model_path(str(model)) as classifier:
-        result = classifier.classify(mediapipe.Image(mediapipe.ImageFormat.SRGB, image))
-    found = {
-        category.category_name: category.score for category in result.classifications[0].categories
-    }
-    assert found == pytest.approx(learner.predict(image).scores, abs=0.02 if int8 else 1e-4)
+        result = classifier.classify(mediapipe.Image(mediapipe.ImageFormat.SRGB, np.array(image)))
+    return {found.category_name: found.score for found in result.classifications[0].categories}
+
+
+@pytest.mark.parametrize("options", [{}, {"int8": True}, {"full_integer": True}])
+def test_mediapipe_returns_our_names_and_scores(learner, tmp_path, options):
+    pytest.importorskip("ai_edge_quantizer") if options else None
+    learner.rename_class("red", "r\u00f8d 2")
+    model = learner.export(tmp_path / "out", **options).model
+    (image,) = pictures("red", 1, seed=3)
+    expected = pytest.approx(learner.predict(image).scores, abs=0.02 if options else 1e-4)
+    assert in_mediapipe(model, image) == expected
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_mediapipe_shows_unknown_like_any_class(learner, tmp_path, int8):
+    pytest.importorskip("ai_edge_quantizer") if int8 else None
+    model, images = (
+        learner.export(tmp_path, int8=int8, unknown=True).model,
+        from_red_to_a_stranger(),
+    )
+    strangest = min(images, key=lambda image: learner.predict(image).familiarity)
+    found = [in_mediapipe(model, image) for image in (images[0], strangest)]
+    assert [max(scores, key=scores.get) for scores in found] == ["red", "unknown"]

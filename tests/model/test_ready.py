@@ -19,6 +19,7 @@ from edge_cl.model.litert import Interpreter
 from edge_cl.model.predictor import Predictor
 from edge_cl.model.ready import DEFAULT_MODEL, READY_MODELS, archive_of, bundle_id, cache_of
 from edge_cl.model.timm_weights import read_timm_weights
+from edge_cl.model.unknown_class import UnknownRule
 from edge_cl.model.weightless import unpack
 from edge_cl.records import ADAM, HEAD_BIAS, HEAD_KERNEL, VELOCITY
 from tests.model.ready_models import ready_bundle
@@ -70,6 +71,30 @@ def test_an_export_scores_the_last_slot_and_has_no_room_for_unused_ones(name, tm
     found = Interpreter(written.model, 1)("serving_default", {"image": image[None]})
     np.testing.assert_allclose(found["probabilities"][0], odds / odds.sum(), atol=1e-4)
     assert written.model.stat().st_size < bundle.role("embed").stat().st_size + tail_bytes + 100_000
+
+
+@pytest.mark.parametrize("name", ["mobilenetv4-small", "resnet18"])
+def test_the_unknown_class_starts_at_the_threshold_among_2500_exemplars(name, tmp_path):
+    bundle = ready_bundle(name)
+    image, weights = image_for(bundle), open_model(bundle).initial_weights()
+    features = untrained_predictor(bundle).features(image)
+    exemplars = 3 * features + np.random.default_rng(0).normal(0, 1, (2500, len(features)))
+    cosines = exemplars @ features / np.linalg.norm(exemplars, axis=1) / np.linalg.norm(features)
+    for change, expected in ((1e-4, "thing"), (-1e-4, "unknown")):
+        rule = UnknownRule(exemplars, 1 - cosines.max() + change)
+        written = export(bundle, weights, {"thing": 1023}, [], tmp_path, unknown=rule)
+        found = Interpreter(written.model, 1)("serving_default", {"image": image[None]})
+        assert written.classes[found["probabilities"].argmax()] == expected
+
+
+@pytest.mark.parametrize(("exemplars", "threshold"), [(0, 0.1), (3, np.inf)])
+def test_without_exemplars_or_a_threshold_nothing_is_unknown(exemplars, threshold, tmp_path):
+    bundle = ready_bundle("mobilenetv4-small")
+    rule = UnknownRule(-np.ones((exemplars, bundle.manifest.feature_size)), threshold)
+    weights = open_model(bundle).initial_weights()
+    written = export(bundle, weights, {"a": 0, "b": 1}, [], tmp_path, unknown=rule)
+    found = Interpreter(written.model, 1)("serving_default", {"image": image_for(bundle)[None]})
+    np.testing.assert_allclose(found["probabilities"], [[0.5, 0.5, 0]], atol=1e-6)
 
 
 @every_model

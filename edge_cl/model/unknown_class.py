@@ -1,0 +1,65 @@
+"""The further class of `export --unknown`, for images that are unlike everything taught."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from edge_cl.model.graph_editor import GraphEditor
+from edge_cl.records import Array
+
+_NAME = "unknown"
+_LOGITS_PER_THRESHOLD = 8.0
+_MIN_THRESHOLD = 1e-3  # for the slope alone, which must stay finite
+_NEVER = 30.0  # logits below the best class
+_MAX_DISTANCE = 2.0
+
+
+@dataclass(frozen=True)
+class UnknownRule:
+    """An image is unknown if its cosine distance to the nearest exemplar exceeds `threshold`.
+
+    `exemplars` are rows of features. Without any, no image is unknown.
+    """
+
+    exemplars: Sequence[Array]
+    threshold: float
+
+
+def unknown_name(classes: Collection[str]) -> str:
+    """`unknown`, or `unknown 2` and so on if a taught class has that name already."""
+    taken = {name.casefold() for name in classes}
+    names = (_NAME if number == 1 else f"{_NAME} {number}" for number in count(1))
+    return next(name for name in names if name not in taken)
+
+
+def _margins(rule: UnknownRule, feature_size: int) -> tuple[Array, Array]:
+    """A dense layer over unit features, with an output that is positive within each exemplar's range."""
+    if not len(rule.exemplars) or rule.threshold >= _MAX_DISTANCE:
+        return np.zeros((1, feature_size)), np.array([_NEVER])
+    slope = _LOGITS_PER_THRESHOLD / max(rule.threshold, _MIN_THRESHOLD)
+    rows = np.array(rule.exemplars, np.float32)
+    rows *= slope / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    return rows, np.full(len(rows), slope * (rule.threshold - 1))
+
+
+def with_unknown_class(content: bytes, rule: UnknownRule, feature_size: int, classes: int) -> bytes:
+    """A filled export template with one more logit: the best one, less the largest margin.
+
+    So the new class has the top score exactly beyond the threshold, and the others keep their
+    ratios. The new tensors' names start with `head.`, which keeps them float in an int8 export.
+    """
+    graph = GraphEditor(content)
+    (features, *_), (logits,) = graph.operands(-2)  # of the head, which the softmax follows
+    kernel, bias = _margins(rule, feature_size)
+    layer = [graph.constant("head.exemplars", kernel), graph.constant("head.threshold", bias)]
+    axis = graph.constant("head.axis", np.array([1]))
+    unit = graph.apply("L2_NORMALIZATION", [features], "head.unit", (1, feature_size))
+    margins = graph.apply("FULLY_CONNECTED", [unit, *layer], "head.margins", (1, len(bias)))
+    margin = graph.apply("REDUCE_MAX", [margins, axis], "head.margin", (1, 1))
+    best = graph.apply("REDUCE_MAX", [logits, axis], "head.best", (1, 1))
+    unknown = graph.apply("SUB", [best, margin], "head.unknown", (1, 1))
+    shape = (1, classes + 1)
+    joined = graph.apply("CONCATENATION", [logits, unknown], "head.joined", shape)
+    return graph.finish("SOFTMAX", [joined], "probabilities", shape)
