@@ -1,6 +1,6 @@
 """The records that cross the layers, and the `Model` seam between learning and the runtimes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -106,7 +106,9 @@ class ModelSpec:
     """What learning needs to know about a model. With `head_only`, features never change.
 
     `pixel_shape` is the images' shape where latents are pixels, and `convolutional` says whether a
-    convolution trains.
+    convolution trains. `latent_map` is the shape of the feature map with which a ready model's latents
+    begin. `unknown_distance` is the cosine distance between features at which images were measured
+    to be of other things.
     """
 
     batch_size: int
@@ -116,6 +118,8 @@ class ModelSpec:
     abilities: frozenset[str] = frozenset()
     pixel_shape: tuple[int, int, int] | None = None
     convolutional: bool = False
+    latent_map: tuple[int, int, int] | None = None
+    unknown_distance: float | None = None
 
 
 class Model(Protocol):
@@ -138,6 +142,22 @@ class Model(Protocol):
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         """Restore what `get_state` gave. Velocities that are left out become zero."""
+
+
+class TunableModel(Model, Protocol):
+    """A model whose next weights can be trained while other ones are in use."""
+
+    def get_weights(self) -> Weights:
+        """`get_state` without the velocities."""
+
+    def initial_weights(self) -> Weights:
+        """The weights that it had before any training."""
+
+    def feature_extractor(self, weights: Mapping[str, Array]) -> Callable[[Array], Array]:
+        """A function from latents to their features under these weights, whatever its own are."""
+
+    def unload(self) -> None:
+        """Free the memory that training takes, and go back to the initial weights."""
 
 
 def at_rest(state: Mapping[str, Array]) -> Weights:

@@ -1,10 +1,10 @@
 """The commands that teach a STATE, ask it and export it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -20,6 +20,7 @@ from edge_cl.cli.options import (
     SettingsFile,
     State,
     Threads,
+    UnknownStrictness,
     open_state,
 )
 from edge_cl.cli.output import print_json, print_table, progress_bars
@@ -62,6 +63,10 @@ def learn(
     quota_mb: Annotated[
         float | None, Option(help="Disk for the kept images; by default 256.")
     ] = None,
+    fine_tune: Annotated[
+        bool, Option(help="Train the model's last stages too. Without, only its head learns.")
+    ] = True,
+    unknown_strictness: UnknownStrictness = None,
     backend: Backend = BackendName.litert,
     threads: Threads = None,
 ) -> None:
@@ -79,12 +84,19 @@ def learn(
             strategy=strategy,
             settings=read_yaml(settings) if settings else None,
             quota_mb=quota_mb,
+            unknown_strictness=unknown_strictness,
             backend=backend.value,
             threads=threads,
         ) as learner,
         progress_bars() as update,
     ):
-        receipt = learner.learn(images, labels, progress=partial(update, "learning"))
+        receipt = learner.learn(
+            images,
+            labels,
+            progress=partial(update, "learning"),
+            fine_tune=fine_tune,
+            fine_tuning_progress=partial(update, "fine-tuning"),
+        )
         classes = len(learner.status()["classes"])
     report_skipped(skipped := dataset.skipped + receipt.skipped)
     others = {
@@ -95,6 +107,17 @@ def learn(
     notes = ", ".join(f"{count} {what}" for what, count in others.items() if count)
     print(
         f"Learned {receipt.added} new examples{f' ({notes})' if notes else ''}. Classes: {classes}."
+    )
+    for event in receipt.events:
+        if event.kind == "fine-tuned":
+            print(_fine_tuning_result(event.detail))
+
+
+def _fine_tuning_result(report: Mapping[str, Any]) -> str:
+    outcome = "Fine-tuned" if report["kept"] else "Dropped a fine-tuning that was no better"
+    return (
+        f"{outcome}: {report['before']:.1%} right before and {report['after']:.1%} after, "
+        f"on {report['held_out']} held-out examples."
     )
 
 
@@ -115,10 +138,22 @@ def relearn(
     with open_state(state, backend.value, threads) as learner:
         with progress_bars() as update:
             used = learner.relearn(
-                model, strategy=strategy, settings=values, progress=partial(update, "learning")
+                model,
+                strategy=strategy,
+                settings=values,
+                progress=partial(update, "learning"),
+                fine_tuning_progress=partial(update, "fine-tuning"),
             )
         examples = [example for example in learner.examples() if not example.from_bundle]
     print(f"Learned again from {used} of {len(examples)} examples.")
+
+
+def _answer(prediction: "edge_cl.Prediction") -> str:
+    if prediction.label is None:
+        return f"unknown (nearest: {prediction.best})" if prediction.best else "unknown"
+    ranked = sorted(prediction.scores, key=prediction.scores.__getitem__, reverse=True)
+    torn = prediction.unsure and len(ranked) > 1
+    return f"{prediction.label} (not sure; or {ranked[1]})" if torn else prediction.label
 
 
 def predict(
@@ -145,7 +180,13 @@ def predict(
     if as_json:
         print_json(
             [
-                {"path": path, "label": p.label, "confidence": p.confidence, "scores": p.scores}
+                {
+                    "path": path,
+                    "label": p.label,
+                    "confidence": p.confidence,
+                    "unsure": p.unsure,
+                    "scores": p.scores,
+                }
                 for path, p in answers
             ]
         )
@@ -153,7 +194,7 @@ def predict(
         rows = [
             (
                 path,
-                p.label or (f"unknown (nearest: {p.best})" if p.best else "unknown"),
+                _answer(p),
                 f"{p.confidence:.0%}",
             )
             for path, p in answers
@@ -181,7 +222,8 @@ def evaluate(state: State, data: Data, as_json: AsJson = False, threads: Threads
         ("class", "accuracy"), [(name, f"{a:.1%}") for name, a in result["per_class"].items()]
     )
     print(
-        f"\nAccuracy {result['accuracy']:.1%} on {result['examples']} images; "
+        f"\nAccuracy {result['accuracy']:.1%} on {result['examples']} images "
+        f"({result['mean_class_accuracy']:.1%} as a mean over the classes); "
         f"{result['unknown']:.1%} seem unknown."
     )
     return None
@@ -206,6 +248,8 @@ def status(state: State, as_json: AsJson = False) -> None:
     print_table(
         ("snapshot", "time", "reason"), [list(s.values()) for s in found["snapshots"]], left=3
     )
+    for report in found["fine_tunings"]:
+        print(f"{report['time']}: {_fine_tuning_result(report)}")
     for event in found["events"]:
         if event["kind"] in ("rolled back", "retired"):
             print(f"{event['time']}: {event['kind']}: {event.get('label') or event.get('reason')}")

@@ -34,6 +34,13 @@ Backend = Annotated[BackendName, Option(help="What runs the training.")]
 Threads = Annotated[
     int | None, Option(min=1, max=256, help="Threads of the runtime; by default up to 4.")
 ]
+UnknownStrictness = Annotated[
+    float | None,
+    Option(
+        metavar="X",
+        help="Over 1 calls more images unknown, under 1 fewer, and 0 none. The STATE keeps it.",
+    ),
+]
 SettingsFile = Annotated[
     Path | None, Option("--settings", metavar="FILE.yaml", help="The strategy's settings.")
 ]

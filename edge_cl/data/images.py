@@ -121,6 +121,20 @@ def to_pixels(source: ImageSource, shape: tuple[int, ...]) -> Array:
     return np.asarray(image.convert("RGB" if shape[2] == 3 else "L")).reshape(shape)
 
 
+def plain_jpeg(source: ImageSource, image: Image.Image, shape: tuple[int, ...]) -> bytes | None:
+    """The file's own bytes, if it is a JPEG that is small enough to keep and has no metadata.
+
+    `image` is what `load_image` made of it. A lossless copy would be several times as large.
+    """
+    side = max(KEPT_SIDE, *shape[:2])
+    small = min(image.size) <= side and max(image.size) <= 4 * side
+    if not small or not isinstance(source, str | os.PathLike | bytes):
+        return None
+    data = source if isinstance(source, bytes) else Path(source).read_bytes()
+    bare = all(key.startswith("jfif") or key == "dpi" for key in image.info)
+    return data if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9") and bare else None
+
+
 def reduce(image: Image.Image, shape: tuple[int, ...]) -> bytes:
     """The copy that a learner keeps: lossless if small, else a JPEG big enough for a next bundle."""
     stream, side = io.BytesIO(), max(KEPT_SIDE, *shape[:2])

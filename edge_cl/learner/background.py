@@ -137,14 +137,18 @@ class Background:
                 self._failed(error)
                 self.busy = False
                 self._stop.wait(self._pacing.retry_s)
-            self.busy = False
-            if self._jobs.empty():
+            self.busy = self._fine_tuning() and not self.pause_reason()
+            if self._jobs.empty() and not self.busy:
                 self._wake.wait(self._pacing.poll_s)
         if self._session.worker:
             self._save(self._session.worker)
 
+    def _fine_tuning(self) -> bool:
+        return bool((worker := self._session.worker) and worker.driver.fine_tuning)
+
     def _turn(self) -> None:
         now, worker = time.monotonic(), self._session.worker
+        quiet_at = self._labelled_at + self._pacing.quiet_s
         if not self._jobs.empty():
             self._do(*self._jobs.get())
         elif (self._behind or not worker) and not self.pause_reason():
@@ -154,10 +158,12 @@ class Background:
             self.learning_problem = None
         elif self.storage_problem and not self.damaged:
             self._retry_storage()
-        elif worker and worker.dirty:
-            if now - self._labelled_at >= self._pacing.quiet_s and now >= self._next_save_at:
-                self._save(worker)
-        elif worker and now >= self._next_purge_at:
+        elif worker and worker.dirty and now >= max(quiet_at, self._next_save_at):
+            self._save(worker)
+        elif self._fine_tuning() and not self.pause_reason():  # one step, so that labels go first
+            with self._session.working() as worker, suppress(_StoppingError):
+                worker.fine_tune_step()
+        elif worker and not worker.dirty and now >= self._next_purge_at:
             self._next_purge_at = now + _PURGE_EVERY_S
             if Edits(worker.store).expired():
                 self._session.run(settle)

@@ -1,7 +1,7 @@
 """A classifier at one moment: all that prediction needs of what was learned."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edge_cl.learning.familiarity import Familiarity
@@ -13,11 +13,15 @@ from edge_cl.state.snapshots import Part, Snapshot, Snapshots
 
 @dataclass(frozen=True)
 class Classifier:
-    """`slots` gives, by class id, the slot of each class that the weights can predict."""
+    """`slots` gives, by class id, the slot of each class that the weights can predict.
+
+    Logits divided by `temperature` give calibrated probabilities.
+    """
 
     weights: Weights
     slots: Mapping[int, int]
     familiarity: Familiarity
+    temperature: float = 1.0
 
     def named_slots(self, classes: Iterable[StoredClass]) -> dict[str, int]:
         """Name to slot, for those of its classes that still exist, in the order of `labels.txt`."""
@@ -29,13 +33,24 @@ class Classifier:
         familiarity = self.familiarity
         return {
             "model": {"weights": self.weights, "slots": dict(self.slots)},
-            "familiarity": {"exemplars": familiarity.exemplars, "threshold": familiarity.threshold},
+            "familiarity": {
+                "exemplars": familiarity.exemplars,
+                "threshold": familiarity.distance,
+                "temperature": self.temperature,
+            },
         }
 
     @classmethod
     def load(cls, snapshots: Snapshots, snapshot: Snapshot) -> "Classifier | None":
         """None if the snapshot is damaged, or holds only weights."""
-        parts = snapshots.load(snapshot, "model", "familiarity")
-        return (
-            cls(parts[0]["weights"], parts[0]["slots"], Familiarity(**parts[1])) if parts else None
-        )
+        if not (parts := snapshots.load(snapshot, "model", "familiarity")):
+            return None
+        model, fitted = parts
+        familiarity = Familiarity(fitted["exemplars"], fitted["threshold"])
+        return cls(model["weights"], model["slots"], familiarity, fitted.get("temperature", 1.0))
+
+    def with_unknown(self, least_distance: float, strictness: float) -> "Classifier":
+        """With the user's strictness. An older snapshot's distance may be under its backbone's."""
+        own = self.familiarity
+        familiarity = Familiarity(own.exemplars, max(own.distance, least_distance), strictness)
+        return replace(self, familiarity=familiarity)

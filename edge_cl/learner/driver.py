@@ -1,19 +1,24 @@
 """The one driver of the learning loop, for `simulate`, `learn`, `serve` and the tools."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
+
 from edge_cl.learner.classifier import Classifier
 from edge_cl.learner.history import History
-from edge_cl.learning.batches import Removal, Scored, labels_of
+from edge_cl.learning.batches import Removal, Scored
+from edge_cl.learning.calibration import Calibration
 from edge_cl.learning.closed_form import Head
-from edge_cl.learning.familiarity import Familiarity, unit_vectors
+from edge_cl.learning.familiarity import unit_vectors
+from edge_cl.learning.fine_tuning import FineTuner
+from edge_cl.learning.layers_in_use import LayersInUse
 from edge_cl.learning.loop import Loop, Strategy
-from edge_cl.learning.parts import Alarm
+from edge_cl.learning.parts import Alarm, Stateful
 from edge_cl.records import (
     HEAD_BIAS,
     HEAD_KERNEL,
@@ -21,7 +26,7 @@ from edge_cl.records import (
     Array,
     Batch,
     Example,
-    Model,
+    TunableModel,
     Weights,
     at_rest,
     is_finite,
@@ -58,10 +63,20 @@ class Driver:
     It knows no clock, so the same labels in the same order give the same trainings.
     """
 
-    def __init__(self, model: Model, strategy: Strategy, history: History, seed: int = 0) -> None:
+    def __init__(
+        self, model: TunableModel, strategy: Strategy, history: History, seed: int = 0
+    ) -> None:
         self.model, self.strategy, self.history = model, strategy, history
-        self.loop = Loop(model, strategy, seed)
+        self.layers = layers = LayersInUse(model, history.latent) if strategy.fine_tuner else None
+        self.loop = Loop(layers or model, strategy, seed)
         self.context, self.state = self.loop.context, DriverState()
+        if layers:
+            self.context.inputs_of = lambda examples: np.array(layers.features(examples))
+        self.calibration = Calibration(model.spec.unknown_distance)
+        self.fine_tuning: Generator[None, None, None] | None = None
+        """The steps of a fine-tuning that is due. Labels may be added between any two of them."""
+        self.caller_fine_tunes = False
+        """If set, those steps are left to the caller. Otherwise they are taken at once."""
         self.training = False
         """True from a training's start to its end. Such a state cannot be saved."""
         self.while_training: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -74,7 +89,7 @@ class Driver:
             lambda: deque(maxlen=_RECENT_OUTCOMES)
         )
         self._features: dict[int, Array] = {}
-        self._keep_weights(model.get_state())
+        self._keep_weights(self.context.model.get_state())
 
     def prime(self, known: Sequence[int], exemplars: Sequence[Example]) -> None:
         """Start from a model that knows these classes, and from examples that it learned them on."""
@@ -116,6 +131,9 @@ class Driver:
                 scored = self.context.score(replace(batch, examples=batch.examples[index:]))
             self._arrive([example])
             yield from self._decide(scored.row(index - first))
+        layers = self.layers
+        if layers and any(layers.own_features(example) is None for example in batch.examples):
+            self.recount()  # without the features that stood in for theirs
 
     def flush(self) -> Steps:
         """A closing training on whatever waits."""
@@ -123,6 +141,7 @@ class Driver:
         trainer = self.strategy.trainer
         if self.context.state.postponed or (trainer and trainer.has_backlog()):
             yield from self._train(Alarm("flush"))
+        yield from self._consider_fine_tuning(Alarm("flush"))
 
     def forget(self, removal: Removal) -> None:
         """Take examples or classes out of the memories. The history must have dropped them."""
@@ -130,11 +149,20 @@ class Driver:
         state.gathered, state.newest = removal.keep(state.gathered), removal.keep(state.newest)
         self.loop.forget(removal)
         self.recently_right.clear()
+        self.calibration.reset()
+        if self.layers:
+            self.layers.forget(removal.ids)
+        if tuner := self.fine_tuning and self.strategy.fine_tuner:  # it may be learning them
+            self.cancel_fine_tuning()
+            self.fine_tuning = self._fine_tune(tuner, Alarm("edit"))
         self.recount()
 
     def recount(self) -> None:
         """Sum the closed-form head's moments anew, so that nothing is left of what has gone."""
-        if head := self.strategy.head:
+        head, layers = self.strategy.head, self.layers
+        if head and layers and layers.trained:
+            head.moments = layers.moments(self.history.alive())
+        elif head:
             head.moments = self.history.moments(head.moments.covariance)
 
     def retrain(self) -> Steps:
@@ -148,6 +176,8 @@ class Driver:
         self.history.append(examples)
         self.state.newest += examples
         del self.state.newest[:-_NEWEST]
+        if tuner := self.strategy.fine_tuner:
+            tuner.state.new += len(examples)
 
     def _observe_gathered(self) -> Steps:
         gathered, self.state.gathered = self.state.gathered, []
@@ -166,6 +196,7 @@ class Driver:
             alarm = Alarm("a class changed")
         if alarm:
             yield from self._train(alarm)
+            yield from self._consider_fine_tuning(alarm)
 
     def _retire(self, changed: Mapping[int, Sequence[Example]]) -> None:
         """Each class now means what its newest examples show. All its older ones go."""
@@ -189,24 +220,66 @@ class Driver:
             trained = context.events.pop()
             accuracy, state.scored, state.right = state.right / state.scored, 0, 0
             context.report(trained.kind, **trained.detail, accuracy=accuracy)
-        if not is_finite(weights := self.model.get_state()):
-            self.model.set_state(self._sound_state)
+        if not is_finite(weights := self.context.model.get_state()):
+            self.context.model.set_state(self._sound_state)
             context.set_head(sorted(context.state.trained.keys() - known), 0.0, 0.0)
             context.report("rolled back", reason="diverged")
-            weights, self.divergences = self.model.get_state(), self.divergences + 1
+            weights, self.divergences = self.context.model.get_state(), self.divergences + 1
         elif by_sgd:
             self.trained_by_sgd += ids
         self._keep_weights(weights, same_features=not by_sgd)
         self.training, self.trainings = False, self.trainings + 1
 
+    def _consider_fine_tuning(self, alarm: Alarm) -> Steps:
+        tuner = self.strategy.fine_tuner
+        if tuner and not self.fine_tuning and tuner.is_due(alarm):
+            self.fine_tuning = self._fine_tune(tuner, alarm)
+        while self.fine_tuning and not self.caller_fine_tunes:
+            with self.while_training():
+                next(self.fine_tuning, None)
+            yield
+
+    def _fine_tune(self, tuner: FineTuner, alarm: Alarm) -> Generator[None, None, None]:
+        """Until its last step, nothing that predicts is touched."""
+        assert self.layers
+        model, latent, rng = (
+            self.model,
+            self.history.latent,
+            np.random.default_rng(self.context.noise_seed()),
+        )
+        report, winner = yield from tuner.run(model, self.layers, self._exemplars(), latent, rng)
+        if winner:
+            yield from tuner.compute_features(model, winner, self.history.alive(), latent)
+            self.layers.set_state(winner.weights)
+            self.layers.state.features = winner.features
+            self.recount()
+            self.context.set_head(*tuner.head.fit())
+            self._keep_weights(self.layers.get_state())
+            self.trained_by_sgd += winner.trained_on
+            self.trainings += 1
+        if report:
+            self.context.report("fine-tuned", reason=alarm.reason, **report)
+        self.fine_tuning = None
+
+    def fine_tuning_progress(self) -> float | None:
+        tuner = self.strategy.fine_tuner
+        return tuner.progress if tuner and self.fine_tuning else None
+
+    def cancel_fine_tuning(self) -> None:
+        """Its labels still count towards the next one."""
+        if self.fine_tuning:
+            self.fine_tuning.close()
+            self.fine_tuning = None
+
     def _keep_weights(self, state: Weights, same_features: bool = False) -> None:
         self._sound_state, self._weights = state, at_rest(state)
         if not same_features:
             self._features = {}
+            self.calibration.reset()
 
     def set_weights(self, state: Weights) -> None:
-        self.model.set_state(state)
-        self._keep_weights(self.model.get_state())
+        self.context.model.set_state(state)
+        self._keep_weights(self.context.model.get_state())
 
     def head(self) -> Head | None:
         """The closed-form head over every label so far, which needs no training to be up to date."""
@@ -220,34 +293,43 @@ class Driver:
             kernel, bias = weights[HEAD_KERNEL].copy(), weights[HEAD_BIAS].copy()
             kernel[:, head.slots], bias[head.slots] = head.kernel, head.bias
             weights, slots = weights | {HEAD_KERNEL: kernel, HEAD_BIAS: bias}, head.slots
-        return Classifier(weights, {class_ids[slot]: slot for slot in slots}, self._familiarity())
+        examples, tuner = self._exemplars(), self.strategy.fine_tuner
+        features, temperature = self._features_of(examples), 1.0
+        if (closed_form := self.loop.closed_form()) and examples:
+            held = tuner.state.held if tuner else {}
+            temperature = self.calibration.temperature(closed_form, examples, features, held)
+        familiarity = self.calibration.familiarity(examples, features)
+        return Classifier(weights, {class_ids[s]: s for s in slots}, familiarity, temperature)
 
-    def _familiarity(self) -> Familiarity:
-        """Fitted to a balanced sample of the memory. The newest examples count as known too."""
+    def _exemplars(self) -> list[Example]:
+        """A balanced sample of the memory, and the newest examples."""
         classes = [held for _, held in sorted(self.context.memory.classes.items())]
         sample = [example for turn in zip_longest(*classes) for example in turn if example]
-        if not self.model.spec.head_only:
+        if not self.context.model.spec.head_only:
             sample = sample[:_MAX_RECOMPUTED]
-        examples = list({example.id: example for example in sample + self.state.newest}.values())
-        features = self._features_of(examples)
-        fitted = Familiarity.fit(features[: len(sample)], labels_of(sample))
-        return replace(fitted, exemplars=features)
+        return list({example.id: example for example in sample + self.state.newest}.values())
 
     def _features_of(self, examples: Sequence[Example]) -> list[Array]:
+        if self.layers:
+            return self.layers.features(examples)
         if self.model.spec.head_only:
             return [example.latent for example in examples]
         if missing := [example for example in examples if example.id not in self._features]:
-            rows = unit_vectors(self.context.infer(missing).features).astype("float16")
+            rows = self.context.infer(missing).features
+            rows = (rows if self.strategy.head else unit_vectors(rows)).astype("float16")
             self._features.update(zip((example.id for example in missing), rows, strict=True))
         self._features = {example.id: self._features[example.id] for example in examples}
         return list(self._features.values())
 
+    def _stateful(self) -> dict[str, Stateful]:
+        own: dict[str, Stateful] = {"driver": self, "calibration": self.calibration}
+        return self.loop.stateful() | own | ({"layers": self.layers} if self.layers else {})
+
     def checkpoint(self) -> dict[str, Any]:
         """All that `restore` needs beside the classifier's weights. Store it before going on."""
-        parts = self.loop.stateful() | {"driver": self}
         own = (HEAD_KERNEL, HEAD_BIAS)  # a closed-form classifier's are newer than the loop's
         return {
-            "parts": {key: vars(part.state) for key, part in parts.items()},
+            "parts": {key: vars(part.state) for key, part in self._stateful().items()},
             "rng": self.context.rng.bit_generator.state,
             "weights": {
                 name: value
@@ -259,6 +341,6 @@ class Driver:
     def restore(self, weights: Weights, checkpoint: Mapping[str, Any]) -> None:
         """A part or a field that was not saved keeps its default, so a release can add either."""
         self.set_weights(weights | checkpoint["weights"])
-        for key, part in (self.loop.stateful() | {"driver": self}).items():
+        for key, part in self._stateful().items():
             part.state = type(part.state)(**checkpoint["parts"].get(key, {}))
         self.context.rng.bit_generator.state = checkpoint["rng"]

@@ -30,6 +30,7 @@ def evaluate(
         raise EdgeCLError(f"There is no readable image to evaluate. {' '.join(skipped[:3])}")
     return {
         "accuracy": right.total() / totals.total(),
+        "mean_class_accuracy": sum(right[name] / n for name, n in totals.items()) / len(totals),
         "per_class": {name: right[name] / count for name, count in totals.items()},
         "examples": totals.total(),
         "unknown": unknown / totals.total(),

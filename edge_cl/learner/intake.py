@@ -22,6 +22,8 @@ from edge_cl.state.labels import DELETED
 from edge_cl.state.store import Store
 
 _CHUNK = 128
+Progress = Callable[[int, int], None]
+"""Told how much is done, and the total."""
 Labelled = tuple[ImageSource, str]
 
 
@@ -65,9 +67,7 @@ def paired(images: Any, labels: Any) -> list[Labelled]:
     return list(zip(sources, names, strict=True))
 
 
-def learn(
-    labelled: Sequence[Labelled], progress: Callable[[int, int], None] | None, worker: Worker
-) -> Receipt:
+def learn(labelled: Sequence[Labelled], progress: Progress | None, worker: Worker) -> Receipt:
     """Store and learn the images in chunks, as one action, with a closing training."""
     store, receipt = worker.store, Receipt()
     # A name that was since renamed or merged may come again only on images that are known.

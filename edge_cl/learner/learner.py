@@ -60,13 +60,17 @@ class Learner:
         backend: str = "litert",
         threads: int | None = None,
         create: bool = True,
+        unknown_strictness: float | None = None,
     ) -> "Learner":
         """Open a STATE, or create it from `model`: a bundle, a ready model's name, or the default.
 
-        With `create=False`, a missing STATE is an error.
+        With `create=False`, a missing STATE is an error. `unknown_strictness` is kept in the STATE:
+        1 is the default, more calls more images unknown, and 0 none.
         For one that exists, `model`, `strategy` and `settings` must be its own: `relearn` changes them.
         """
-        options = Options(model, strategy, settings, quota_mb, backend, threads, create)
+        options = Options(
+            model, strategy, settings, quota_mb, backend, threads, create, unknown_strictness
+        )
         session = open_session(state, options, _start)
         return cls(session, session)
 
@@ -80,14 +84,26 @@ class Learner:
         images: ImageSource | Iterable[ImageSource],
         labels: str | Iterable[str],
         *,
-        progress: relearning.Progress | None = None,
+        progress: intake.Progress | None = None,
+        fine_tune: bool = True,
+        fine_tuning_progress: intake.Progress | None = None,
     ) -> intake.Receipt:
         """Store the examples as one action, learn them in this order, and save.
 
         An image that is known already adds nothing; under another label, it is relabelled.
         Unreadable images are skipped and named in the receipt, unless none can be read.
+        With `fine_tune=False` only the head learns now, which is much quicker.
         """
-        return self._scheduler.run(partial(intake.learn, intake.paired(images, labels), progress))
+        labelled = intake.paired(images, labels)
+
+        def job(worker: Worker) -> intake.Receipt:
+            receipt = intake.learn(labelled, progress, worker)
+            if fine_tune:
+                receipt.events += worker.fine_tune(fine_tuning_progress)
+                worker.save()
+            return receipt
+
+        return self._scheduler.run(job)
 
     def predict(self, image: ImageSource) -> Prediction:
         predictor = self._session.predictor
@@ -202,7 +218,8 @@ class Learner:
         *,
         strategy: str | None = None,
         settings: Mapping[str, Any] | None = None,
-        progress: relearning.Progress | None = None,
+        progress: intake.Progress | None = None,
+        fine_tuning_progress: intake.Progress | None = None,
     ) -> int:
         """Start again from the bundle, or from another, and learn the kept examples in their order.
 
@@ -215,9 +232,8 @@ class Learner:
             bundle = open_bundle(model)
         values = merged(store.meta.get("settings"), settings or {})
         check_runs(bundle, name, values, self._session.backend)
-        return relearning.relearn(
-            self._session, bundle, {"strategy": name, "settings": values}, progress
-        )
+        choices = {"strategy": name, "settings": values}
+        return relearning.relearn(self._session, bundle, choices, progress, fine_tuning_progress)
 
     def close(self) -> None:
         self._session.close()

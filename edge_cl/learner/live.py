@@ -14,6 +14,7 @@ from edge_cl.learner.intake import Receipt, take_in
 from edge_cl.learner.learner import Learner
 from edge_cl.learner.opening import Options, open_session
 from edge_cl.learner.session import Session, settle
+from edge_cl.learning.familiarity import near_duplicate_distance
 from edge_cl.model.backends import BundleModel, open_model
 from edge_cl.names import class_name
 from edge_cl.state.images import KeptImage
@@ -127,9 +128,16 @@ class LiveLearner:
 
     @property
     def threshold(self) -> float:
-        """The cosine distance between features beyond which images count as unlike."""
+        """The cosine distance between features within which frames are near-duplicates."""
+        if measured := self._session.predictor.bundle.spec.unknown_distance:
+            return near_duplicate_distance(measured)
         current = self._session.predictor.current
-        return current[0].familiarity.threshold if current else 0.0
+        return current[0].familiarity.distance if current else 0.0
+
+    def fine_tuning_progress(self) -> float | None:
+        """The share that is done of the fine-tuning under way, if there is one."""
+        worker = self._session.worker
+        return worker.driver.fine_tuning_progress() if worker else None
 
     def close(self) -> None:
         self.background.stop()

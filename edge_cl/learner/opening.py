@@ -34,6 +34,7 @@ class Options:
     backend: str = "litert"
     threads: int | None = None
     create: bool = True
+    unknown_strictness: float | None = None
 
 
 def check_runs(bundle: Bundle, strategy: str, settings: Mapping[str, Any], backend: str) -> None:
@@ -49,6 +50,10 @@ def open_session(state: PathLike, options: Options, start: Callable[[Session], N
     validate(Settings, settings, "settings")
     if options.quota_mb is not None and not 0 < options.quota_mb < 1e9:
         raise EdgeCLError(f"The quota must be a positive number of MB, found {options.quota_mb}.")
+    if (strictness := options.unknown_strictness) is not None and not 0 <= strictness <= 100:
+        raise EdgeCLError(
+            f"The strictness of 'unknown' must be from 0 (off) to 100, found {strictness}."
+        )
     wanted_id = bundle_id(options.model) if options.model else None
     if options.create and not is_state(folder):
         _create(folder, options, strategy or strategies.DEFAULT)
@@ -57,9 +62,10 @@ def open_session(state: PathLike, options: Options, start: Callable[[Session], N
         store = Store.open(folder)
         try:
             _check_unchanged(store, wanted_id, strategy, settings)
-            if options.quota_mb not in (None, store.quota_mb):
-                store.claim()
-                store.meta.put("quota_mb", options.quota_mb)
+            for key in ("quota_mb", "unknown_strictness"):
+                if (value := getattr(options, key)) not in (None, getattr(store, key)):
+                    store.claim()
+                    store.meta.put(key, value)
             start(session := Session(store, options.backend, options.threads))
         except BaseException:
             store.close()

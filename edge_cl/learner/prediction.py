@@ -11,6 +11,8 @@ from edge_cl.model.predictor import Predictor
 from edge_cl.records import Array, Weights
 
 _ONE_CLASS_CEILING = 0.9
+SURE = 0.7
+"""The confidence under which a prediction is not sure."""
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,8 @@ class Prediction:
     """What an image is taken for.
 
     `label` is None when the image is unlike every class; `best` is the top score's name anyway.
-    `scores` is the softmax, as the export gives it. `confidence` is the top score times
-    `familiarity`, which is under a half for an unknown image.
+    `scores` is the softmax, as the export gives it. `confidence` is the top score, calibrated on
+    held-out examples, times `familiarity`, which is under a half for an unknown image.
     """
 
     label: str | None
@@ -28,6 +30,11 @@ class Prediction:
     best: str | None = None
     familiarity: float = 0.0
     features: Array = field(default_factory=lambda: np.zeros(0), repr=False, compare=False)
+
+    @property
+    def unsure(self) -> bool:
+        """Whether the image is like what was taught, but its class is in doubt."""
+        return self.label is not None and self.confidence < SURE
 
 
 class SharedPredictor:
@@ -52,8 +59,11 @@ class SharedPredictor:
         if not scores:
             return Prediction(None, 0.0, {}, features=features)
         best, familiarity = max(scores, key=scores.__getitem__), classifier.familiarity(features)
+        odds = np.array(list(scores.values())) ** (1 / classifier.temperature)
         # A softmax over one class is always 1, which is no evidence.
-        confidence = familiarity * (scores[best] if len(scores) > 1 else _ONE_CLASS_CEILING)
+        confidence = familiarity * (
+            float(odds.max() / odds.sum()) if len(scores) > 1 else _ONE_CLASS_CEILING
+        )
         return Prediction(
             best if familiarity >= 0.5 else None, confidence, scores, best, familiarity, features
         )

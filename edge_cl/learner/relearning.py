@@ -1,12 +1,13 @@
 """Relearning: a new model from the kept examples, which replaces the old one only once it works."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.files import new_folder
+from edge_cl.learner.intake import Progress
 from edge_cl.learner.session import Session
 from edge_cl.learner.worker import Worker
 from edge_cl.model.backends import open_model
@@ -15,12 +16,13 @@ from edge_cl.state.adoption import adopt
 from edge_cl.state.database import Database
 from edge_cl.state.store import Store
 
-Progress = Callable[[int, int], None]
-"""Told the number of examples done, and their total."""
-
 
 def relearn(
-    session: Session, bundle: Bundle, choices: Mapping[str, Any], progress: Progress | None
+    session: Session,
+    bundle: Bundle,
+    choices: Mapping[str, Any],
+    progress: Progress | None,
+    fine_tuning_progress: Progress | None,
 ) -> int:
     """Learn the kept examples anew, and return their number. `choices` are the strategy and settings.
 
@@ -36,6 +38,7 @@ def relearn(
             with draft.database.transaction():
                 _reset(draft, bundle, choices)
                 worker = _learn(draft, session, progress)
+                worker.fine_tune(fine_tuning_progress)
                 _check(worker, session.predictor.current[1] if session.predictor.current else {})
                 worker.save("relearned")
         finally:

@@ -27,7 +27,10 @@ def roll_back(worker: Worker, snapshot_id: int | None) -> int:
     merged = model["slots"].keys() - present.slots.keys() - store.classes.deleted_ids()
     for name in (HEAD_KERNEL, HEAD_BIAS):
         weights[name][..., newer] = present.weights[name][..., newer]
+    driver.cancel_fine_tuning()
     driver.set_weights(weights)
+    if driver.layers:  # they may be other layers, with other features
+        driver.recount()
     slots = sorted(present.slots.values())
     head = Head(slots, weights[HEAD_KERNEL][:, slots], weights[HEAD_BIAS][slots])
     if (closed_form := driver.loop.closed_form()) and (newer or merged):
@@ -37,7 +40,10 @@ def roll_back(worker: Worker, snapshot_id: int | None) -> int:
         earlier = [e for e in earlier if e.slot not in newer] + [
             e for e in learned if e.slot in newer
         ]
-        moments = worker.history.moments_of(earlier, closed_form.moments.covariance)
+        if driver.layers and driver.layers.trained:
+            moments = driver.layers.moments(worker.history.load(earlier))
+        else:
+            moments = worker.history.moments_of(earlier, closed_form.moments.covariance)
         head = replace(closed_form, moments=moments).fit()
     if merged and not closed_form:
         worker.run(driver.retrain())

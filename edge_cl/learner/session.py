@@ -91,6 +91,9 @@ class Session:
             if classifier and predictor.bundle.folder != bundle.folder:
                 predictor = SharedPredictor(bundle, self.threads)
             if classifier := classifier or (predictor.current[0] if predictor.current else None):
+                classifier = classifier.with_unknown(
+                    bundle.spec.unknown_distance or 0.0, self.store.unknown_strictness
+                )
                 predictor.current = classifier, classifier.named_slots(self.store.classes.all())
                 self.predictor, self.version = predictor, self.version + 1
 

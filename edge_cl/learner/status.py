@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from edge_cl.state import latents
 from edge_cl.state.labels import DELETED, RETIRED
 from edge_cl.state.store import Store
 
@@ -23,7 +24,10 @@ def status_of(store: Store) -> dict[str, Any]:
             "deleted_but_learned": store.examples.count_deleted_in_weights(),
             "images_mb": round(store.images.size(deleted=False) / 1e6, 3),
             "deleted_images_mb": round(store.images.size(deleted=True) / 1e6, 3),
+            "latents_mb": round(latents.size_on_disk(store.folder) / 1e6, 3),
             "quota_mb": store.quota_mb,
+            "unknown_strictness": store.unknown_strictness,
+            "fine_tunings": store.events.latest(10, "fine-tuned"),
             "snapshots": [{"id": s.id, "time": s.time, "reason": s.reason} for s in snapshots],
             "events": store.events.latest(20),
         }

@@ -1,16 +1,19 @@
 """The driver's history, kept in a STATE: examples come from its images and its stored features."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from edge_cl.data.images import to_pixels
+from edge_cl.learning.loop import Strategy
 from edge_cl.learning.moments import Moments
 from edge_cl.model.backends import BundleModel
 from edge_cl.records import Array, Example
 from edge_cl.state.edits import Edits
 from edge_cl.state.examples import StoredExample
 from edge_cl.state.features import Base
+from edge_cl.state.latents import Latents
 from edge_cl.state.store import Store
 
 _FEATURES_PER_WRITE = 128
@@ -41,15 +44,19 @@ def _add_base(moments: Moments, base: Base, labels: Mapping[str, int]) -> None:
 class StoredHistory:
     """The driver has been given every example up to `revision`. `class_ids` are by slot.
 
-    With `keeps_features`, each example's features are stored, so that it outlasts its image.
-    `pace` is called before each image is embedded.
+    For a frozen backbone or a closed-form head, each example's untrained features are stored, so
+    that it outlasts its image. `pace` is called before each image is embedded.
     """
 
     def __init__(
-        self, store: Store, model: BundleModel, keeps_features: bool, pace: Callable[[], None]
+        self, store: Store, model: BundleModel, strategy: Strategy, pace: Callable[[], None]
     ) -> None:
         self._store, self._model, self._pace = store, model, pace
-        self._features, self._keeps_features = store.features(), keeps_features
+        self._features, self._fine_tunes = store.features(), strategy.fine_tuner is not None
+        self._gives_features = model.spec.head_only or self._fine_tunes
+        self._keeps_features = self._gives_features or strategy.head is not None
+        self.latents = Latents(store.folder, f"{store.meta.get('state_id')}:{model.bundle.id}")
+        self.latents.drop(self.latents.ids() - set(store.images.ids() if self._fine_tunes else ()))
         self.revision = 0
         self.class_ids: dict[int, int] = {}
         self._revisions: dict[int, int] = {}
@@ -60,21 +67,43 @@ class StoredHistory:
         self._revisions = {
             e.id: e.revision for e in stored if not e.from_bundle or e.revision > e.id
         }
-        latents = ((example, self._latent(example.id)) for example in stored)
-        return [Example(e.id, e.slot, latent) for e, latent in latents if latent is not None]
+        inputs = ((example, self._input(example.id)) for example in stored)
+        return [Example(e.id, e.slot, row) for e, row in inputs if row is not None]
 
-    def _latent(self, example_id: int) -> Array | None:
-        model, features = self._model, self._features_of(example_id)
-        if features is not None and model.spec.head_only:
+    def _input(self, example_id: int) -> Array | None:
+        """The untrained features if the loop works on those, and otherwise the latent."""
+        features = self._features_of(example_id)
+        if features is not None and self._gives_features:
             return features
+        if (latent := self.latent(example_id)) is None:
+            return None
+        if self._keeps_features and features is None:
+            features = self._unwritten[example_id] = self._untrained(latent[None])[0]
+        return features if self._gives_features else latent
+
+    @cached_property
+    def _untrained(self) -> Callable[[Array], Array]:
+        model = self._model
+        if self._fine_tunes:
+            extract = model.feature_extractor(model.initial_weights())
+            return lambda latents: extract(latents).astype(np.float16)
+        return lambda latents: latents if model.spec.head_only else model.infer(latents).features
+
+    def latent(self, example_id: int) -> Array | None:
+        if self._fine_tunes and (cached := self.latents.get(example_id)) is not None:
+            return cached
         self._pace()
         if not (image := self._store.images.get(example_id)):
             return None
-        latents = model.embed(to_pixels(image, model.bundle.manifest.input_shape)[None])
-        if self._keeps_features and features is None:
-            computed = latents if model.spec.head_only else model.infer(latents).features
-            self._unwritten[example_id] = computed[0]
-        return np.asarray(latents[0])
+        pixels = to_pixels(image, self._model.bundle.manifest.input_shape)
+        latent: Array = self._model.embed(pixels[None])[0]
+        if self._fine_tunes:
+            self.latents.put(example_id, latent)
+        return latent
+
+    def alive(self) -> list[Example]:
+        found = ((e, self._features_of(e.id)) for e in self._store.examples.learned(self.revision))
+        return [Example(e.id, e.slot, features) for e, features in found if features is not None]
 
     def _features_of(self, example_id: int) -> Array | None:
         found = self._unwritten.get(example_id)
@@ -92,7 +121,7 @@ class StoredHistory:
         if not self._keeps_features:
             return
         for count, example_id in enumerate(self._features.missing(self.revision), 1):
-            self._latent(example_id)
+            self._input(example_id)
             if count % _FEATURES_PER_WRITE == 0:
                 self.write_features()
         self.write_features()

@@ -20,6 +20,7 @@ from edge_cl.learning.settings import Settings
 from edge_cl.learning.strategies import make_strategy
 from edge_cl.model.backends import BundleModel
 from edge_cl.records import Batch, Event
+from edge_cl.state.labels import ALIVE
 from edge_cl.state.snapshots import Part
 from edge_cl.state.store import Store
 
@@ -55,10 +56,10 @@ class Worker:
         settings = validate(Settings, store.meta.get("settings"), store.folder)
         strategy = make_strategy(store.meta.get("strategy"), settings, model.spec)
         self.store, self._publish, self._pace = store, publish, pace
-        self.history = StoredHistory(
-            store, model, model.spec.head_only or bool(strategy.head), pace
-        )
+        self.history = StoredHistory(store, model, strategy, pace)
         self.driver = Driver(model, strategy, self.history)
+        self.driver.caller_fine_tunes = True
+        self._limit_latents()
         self.on_event: Callable[[Event], None] = lambda event: None
         self.on_batch: Callable[[], None] = lambda: None
         self.unsaved: list[Event] = []
@@ -171,6 +172,7 @@ class Worker:
             e.id <= history.revision and e.id not in waiting and not e.retired for e in edited
         )
         self._changed()
+        history.latents.drop(e.id for e in edited if e.status != ALIVE)
         driver.forget(Removal(gone, {example.id for example in edited}))
         driver.context.state.trained |= dict.fromkeys(back, 0)
         return True
@@ -187,6 +189,31 @@ class Worker:
         if by_sgd:
             self.publish()
 
+    def fine_tune(self, progress: Callable[[int, int], None] | None = None) -> list[Event]:
+        """Take all the steps of a fine-tuning that is due, and return its report, if it gave one.
+
+        `progress` is told the percent done.
+        """
+        before, shown = len(self.unsaved), False
+        while self.driver.fine_tuning:
+            self.fine_tune_step()
+            share = self.driver.fine_tuning_progress()
+            if progress and (shown := shown or share is not None):
+                progress(100 if share is None else int(100 * share), 100)
+        return self.unsaved[before:]
+
+    def fine_tune_step(self) -> None:
+        """After the last step, better layers go into use."""
+        driver, trainings = self.driver, self.driver.trainings
+        self._pace()
+        if driver.fine_tuning:
+            next(driver.fine_tuning, None)
+        if not driver.fine_tuning:
+            self._unsaved_since = self._unsaved_since or time.monotonic()
+            if driver.trainings != trainings:
+                self.publish()
+            self._collect_events()
+
     def _collect_events(self) -> None:
         events = self.driver.context.events
         for event in events:
@@ -199,7 +226,7 @@ class Worker:
                 detail["label"] = names.get(event.detail["slot"])
                 log.warning(
                     "'%s' has changed its meaning: its older examples are retired. "
-                    "`edge-cl actions` lists that, and `edge-cl undo` can take it back.",
+                    "To take that back, give `edge-cl undo` its number from `edge-cl actions`.",
                     detail["label"],
                 )
             if event.kind == "rolled back":
@@ -228,6 +255,12 @@ class Worker:
         elif not store.images.shrink_to(limit, self._saved_revision):
             self.save()
             store.images.shrink_to(limit, self._saved_revision)
+        self._limit_latents(incoming_bytes)
+
+    def _limit_latents(self, incoming_bytes: int = 0) -> None:
+        """They give way to images, from which they can be computed again."""
+        room = int(self.store.quota_mb * 1e6) - self.store.images.size() - incoming_bytes
+        self.history.latents.limit_to(room)
 
     def save(self, reason: str = "learned") -> None:
         """An interrupted training is not saved. Its examples bring it back."""

@@ -1,6 +1,6 @@
 """Heads with a closed form over frozen features: nearest class mean and streaming LDA."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +28,15 @@ class ClosedForm:
     `shrinkage` pulls the covariance towards a multiple of the identity. It counts as that many
     examples per feature, and so fades as real ones come. `ridge` is added to the diagonal. If the
     moments keep no covariance, this is the nearest class mean.
+
+    A mean of few examples is noisy, so it lies further from everything, and its class is chosen too
+    rarely. With `correct_bias`, each class gets back the distance that this noise is expected to add.
     """
 
     moments: Moments = field(default_factory=Moments)
     shrinkage: float = 0.0
     ridge: float = 0.0
+    correct_bias: bool = False
     _fitted: tuple[Moments, int, Head] | None = None
 
     def fit(self) -> Head:
@@ -41,28 +45,45 @@ class ClosedForm:
             self._fitted = moments, moments.version, self._solve()
         return self._fitted[2]
 
+    def over(self, features: Array, labels: Array) -> "ClosedForm":
+        """The same kind of head, over other examples."""
+        (moments := Moments(self.moments.covariance)).add(features, labels)
+        return replace(self, moments=moments, _fitted=None)
+
     def _solve(self) -> Head:
         if not (by_slot := self.moments.means()):
             return Head([], np.zeros((1, 0)), np.zeros(0))
         slots, means = list(by_slot), np.array(list(by_slot.values()))
         centre = means.mean(0)
         centred = means - centre
-        kernel = self._whiten(centred.T)
+        kernel, residual = self._whiten(centred.T)
         gram = centred @ kernel
         lengths = np.diag(gram)
         # With few examples the classes seem far apart, and every score would be 0 or 1.
         margins = (lengths[:, None] + lengths) / 2 - gram + np.diag(np.full(len(slots), np.inf))
         typical = float(np.median(margins.min(1))) if len(slots) > 1 else 0.0
         temperature = max(1.0, typical / _TYPICAL_MARGIN)
-        return Head(slots, kernel / temperature, (-centre @ kernel - lengths / 2) / temperature)
+        noise = residual / np.array([self.moments.counts[slot] for slot in slots])
+        bias = -centre @ kernel - (lengths - noise + noise.min()) / 2
+        return Head(slots, kernel / temperature, bias / temperature)
 
-    def _whiten(self, columns: Array) -> Array:
-        from scipy.linalg import solve  # noqa: PLC0415  (slow to import; prediction does without)
+    def _whiten(self, columns: Array) -> tuple[Array, float]:
+        """The inverse covariance times `columns`, and a new example's expected squared Mahalanobis
+        distance from its class's mean (or 0, if the bias is not corrected)."""
+        from scipy.linalg import cho_solve, cholesky, lapack  # noqa: PLC0415  (slow to import)
 
         (matrix, degrees), size = self.moments.scatter(), len(columns)
         if matrix is None or degrees < 1 or (trace := float(np.trace(matrix))) < 1e-6:
-            return columns * 1e6  # no spread is known, so the temperature alone sets the scale
+            return columns * 1e6, 0.0  # no spread is known, so the temperature alone sets the scale
         prior = self.shrinkage * size
+        added = trace / size / degrees * prior / (degrees + prior) + self.ridge
         matrix /= degrees + prior
-        matrix.flat[:: size + 1] += trace / size / degrees * prior / (degrees + prior) + self.ridge
-        return np.asarray(solve(matrix.T, columns, overwrite_a=True, assume_a="sym"))
+        matrix.flat[:: size + 1] += added
+        factor = cholesky(matrix.T, overwrite_a=True, check_finite=False)
+        whitened = cho_solve((factor, False), columns, check_finite=False)
+        if not self.correct_bias:
+            return whitened, 0.0
+        # The known examples shaped the covariance, so they seem closer by one minus their leverage.
+        inverse, _ = lapack.dtrtri(factor, overwrite_c=True)
+        leverage = (size - added * float(np.einsum("ij,ij->", inverse, inverse))) / degrees
+        return whitened, (degrees + prior) * leverage / max(1 - leverage, 1e-3)

@@ -34,12 +34,16 @@ class ContextState:
 
 @dataclass
 class Context:
-    """`forward` runs the model on latents. `batch` is the one that came last, and is not saved."""
+    """`forward` runs the model on the `inputs_of` some examples.
+
+    `batch` is the one that came last, and is not saved.
+    """
 
     model: Model
     forward: Callable[[Array, Model], Inference]
     memory: Memory
     rng: np.random.Generator
+    inputs_of: Callable[[Sequence[Example]], Array] = latents_of
     state: ContextState = field(default_factory=ContextState)
     events: list[Event] = field(default_factory=list)
     batch: Batch = field(default_factory=lambda: Batch(()))
@@ -51,7 +55,7 @@ class Context:
         return offsets
 
     def infer(self, examples: Sequence[Example]) -> Inference:
-        return self.forward(latents_of(examples), self.model)
+        return self.forward(self.inputs_of(examples), self.model)
 
     def score(self, batch: Batch) -> Scored:
         inference = self.infer(batch.examples)

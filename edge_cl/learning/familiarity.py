@@ -1,16 +1,19 @@
 """Whether an image is like anything that was taught: the cosine to the nearest remembered example."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from edge_cl.records import Array
+from edge_cl.records import Array, Example
 
-_MAX_PROBES = 500
+DEFAULT_DISTANCE = 0.07
+"""The least distance at which an image is unknown, for a backbone without a measured one."""
 _DUPLICATE = 0.002
-_DEFAULT_THRESHOLD = 0.07
+_WIDEST = 1.4  # times a measured distance, or strangers would pass
+_ROWS_AT_ONCE = 256
 
 
 def unit_vectors(features: Array) -> Array:
@@ -18,34 +21,55 @@ def unit_vectors(features: Array) -> Array:
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12))
 
 
+def near_duplicate_distance(measured: float | None) -> float:
+    """Within it, two images count as views from one sitting."""
+    return 0.3 * (measured or DEFAULT_DISTANCE)
+
+
+def novelties(ids: Sequence[int], features: Array, known: Mapping[int, float]) -> dict[int, float]:
+    """By id, each example's distance to the nearest earlier one. Those `known` are not computed again."""
+    order, found = np.array(ids), {id_: known[id_] for id_ in ids if id_ in known}
+    if missing := [row for row, id_ in enumerate(ids) if id_ not in found]:
+        directions = unit_vectors(features)
+        for start in range(0, len(missing), _ROWS_AT_ONCE):
+            rows = missing[start : start + _ROWS_AT_ONCE]
+            cosines = np.where(order < order[rows, None], directions[rows] @ directions.T, 0.0)
+            found.update(zip(order[rows].tolist(), (1 - cosines.max(1)).tolist(), strict=True))
+    return found
+
+
+def fitted_distance(
+    examples: Sequence[Example], novelty: Mapping[int, float], measured: float | None
+) -> float:
+    """The distance at which an image becomes unknown.
+
+    It starts at the one `measured` for the backbone, because photos from one sitting lie closer
+    together than tomorrow's will. It widens if a tenth of some class's examples, and at least
+    three, were unknown when they came. A class's first examples are expected to be, and do not
+    count. Later classes cannot narrow it.
+    """
+    classes, first = dict[int, list[float]](), 10 if measured else 2
+    for example in sorted(examples, key=lambda example: example.id):
+        classes.setdefault(example.label, []).append(novelty[example.id])
+    widest = measured or DEFAULT_DISTANCE
+    for distances in classes.values():
+        if len(later := sorted(d for d in distances[first:] if d > _DUPLICATE)) >= 3:
+            widest = max(widest, 1.05 * later[-max(3, len(later) // 10)])
+    return min(widest, _WIDEST * measured) if measured else widest
+
+
 @dataclass(frozen=True)
 class Familiarity:
-    """Scores how like the `exemplars` an image is. At a distance of `threshold` it becomes unknown."""
+    """Scores how like the `exemplars` an image is. The user's `strictness` divides the `distance`."""
 
     exemplars: Sequence[Array]
-    threshold: float
+    distance: float
+    strictness: float = 1.0
 
-    @classmethod
-    def fit(cls, features: Sequence[Array], labels: Array) -> "Familiarity":
-        """Each example is held out in turn, and the threshold takes in about 95% of them.
-
-        A burst of frames would make it tiny, so near-duplicates are held out together, and it is
-        never far below the distance between classes.
-        """
-        if not len(features):
-            return cls([], _DEFAULT_THRESHOLD)
-        rows = unit_vectors(np.array(features))
-        distances = 1 - rows[:_MAX_PROBES] @ rows.T
-        same = labels[:_MAX_PROBES, None] == labels
-        to_kin = np.where(same & (distances > _DUPLICATE), distances, np.inf).min(1)
-        if not len(to_kin := to_kin[np.isfinite(to_kin)]):
-            return cls(features, _DEFAULT_THRESHOLD)
-        # A few lone views must not open the door to everything, and few examples prove little.
-        threshold = min(np.quantile(to_kin, 0.95), 1.35 * np.quantile(to_kin, 0.8)) * (
-            1 + 2 / len(to_kin)
-        )
-        to_others = np.median(np.where(same, np.inf, distances).min(1))
-        return cls(features, float(max(threshold, min(0.3 * to_others, _DEFAULT_THRESHOLD))))
+    @property
+    def threshold(self) -> float:
+        """The cosine distance from the nearest exemplar beyond which an image is unknown."""
+        return self.distance / self.strictness if self.strictness else math.inf
 
     @cached_property
     def _rows(self) -> Array:
@@ -57,4 +81,4 @@ class Familiarity:
             return 1.0
         # einsum, because the threads of a BLAS call would spin on the interpreter's cores
         distance = 1 - float(np.einsum("nf,f->n", self._rows, unit_vectors(features)).max())
-        return 1 / (1 + (max(distance, 0.0) / self.threshold) ** 8)
+        return 1 / (1 + (max(distance, 0.0) / self.threshold) ** 16)

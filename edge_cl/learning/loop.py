@@ -8,6 +8,7 @@ import numpy as np
 from edge_cl.learning.batches import Removal, Scored
 from edge_cl.learning.closed_form import ClosedForm
 from edge_cl.learning.context import Context
+from edge_cl.learning.fine_tuning import FineTuner
 from edge_cl.learning.memories import Memory
 from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training, Trigger
 from edge_cl.learning.retirement import Retirement
@@ -21,7 +22,8 @@ class Strategy:
     """When to train, how, and what to remember.
 
     A closed-form `head` takes the trainer's place whenever it has examples of every class. With
-    neither, nothing is learned. A `per_example` strategy decides after each example, so batch
+    neither, nothing is learned. A `fine_tuner` trains the layers under that head, now and then.
+    A `per_example` strategy decides after each example, so batch
     sizes do not matter to it. One that is not `storable` predicts with more than the model.
     """
 
@@ -31,6 +33,7 @@ class Strategy:
     max_postponed: int
     head: ClosedForm | None = None
     retirement: Retirement | None = None
+    fine_tuner: FineTuner | None = None
     per_example: bool = False
     sees_future: bool = False
     storable: bool = True
@@ -123,4 +126,4 @@ class Loop:
         parts: dict[str, Stateful] = {"context": self.context, "memory": strategy.memory}
         for part in (strategy.trigger, strategy.trainer, strategy.retirement):
             parts |= part.stateful() if part else {}
-        return parts
+        return parts | ({"fine_tuner": strategy.fine_tuner} if strategy.fine_tuner else {})

@@ -11,6 +11,7 @@ from edge_cl.learning.balanced_replay import BalancedReplay
 from edge_cl.learning.closed_form import MAX_FEATURES, ClosedForm
 from edge_cl.learning.durations import Duration, Dynamic, Fixed, UntilConvergence
 from edge_cl.learning.ecdd import BatchEcdd, Ecdd
+from edge_cl.learning.fine_tuning import FineTuner
 from edge_cl.learning.guard import RollbackGuard
 from edge_cl.learning.loop import Strategy
 from edge_cl.learning.memories import POLICIES, Memory
@@ -21,7 +22,7 @@ from edge_cl.learning.rehearsal import Rate, Rehearsal, RoundRobin
 from edge_cl.learning.retirement import Retirement
 from edge_cl.learning.settings import Settings
 from edge_cl.learning.triggers import Always, AutoTrigger, Drift, Never
-from edge_cl.records import COSINE, DISTILLATION, INPUT_GRADIENTS, OWM, ModelSpec
+from edge_cl.records import ADAM, COSINE, DISTILLATION, INPUT_GRADIENTS, OWM, ModelSpec
 
 DEFAULT = "auto"
 MAX_COUNT = 10_000
@@ -63,15 +64,18 @@ def _convergence(s: Settings) -> Duration:
 
 
 def _auto(s: Settings, spec: ModelSpec) -> Strategy:
-    closed = spec.head_only and spec.feature_size <= MAX_FEATURES
+    two_speeds = ADAM in spec.abilities and spec.latent_map is not None
+    closed = (spec.head_only or two_speeds) and spec.feature_size <= MAX_FEATURES
+    head = ClosedForm(shrinkage=s.auto.shrinkage, correct_bias=s.auto.correct_bias)
     chart = Ecdd(s.auto.false_alarm_every) if s.auto.detect_drift else None
     return Strategy(
         AutoTrigger(chart, s.auto.corrections),
-        RollbackGuard(BalancedReplay(s.auto)),
+        None if two_speeds else RollbackGuard(BalancedReplay(s.auto)),
         _memory(s, "reservoir"),
         s.memory.postponed,
-        ClosedForm(shrinkage=s.auto.shrinkage) if closed else None,
+        head if closed else None,
         Retirement() if s.auto.detect_drift and s.auto.retire else None,
+        FineTuner(s.fine_tuning, head) if two_speeds else None,
         per_example=True,
     )
 

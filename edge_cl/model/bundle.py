@@ -11,8 +11,9 @@ import numpy as np
 from pydantic import ValidationError
 
 from edge_cl.errors import EdgeCLError
+from edge_cl.model.backbone_facts import LATENT_MAPS, UNKNOWN_DISTANCES
 from edge_cl.model.manifest import FORMAT_VERSION, Manifest
-from edge_cl.records import SECOND_MOMENT, VELOCITY, Array, ModelSpec
+from edge_cl.records import ADAM, SECOND_MOMENT, VELOCITY, Array, ModelSpec
 
 MANIFEST_FILE = "manifest.json"
 STARTER = Path(__file__).parents[1] / "assets" / "starter"
@@ -74,6 +75,7 @@ class Bundle:
     @property
     def spec(self) -> ModelSpec:
         m = self.manifest
+        fine_tuned = ADAM in m.abilities
         return ModelSpec(
             m.batch_size,
             m.max_classes,
@@ -82,6 +84,10 @@ class Bundle:
             frozenset(m.abilities),
             pixel_shape=None if "embed" in m.roles else m.input_shape,
             convolutional=any(len(tensor.shape) == 4 for tensor in m.state),
+            latent_map=LATENT_MAPS.get(m.network) if fine_tuned else None,
+            unknown_distance=UNKNOWN_DISTANCES.get(m.network)
+            if m.head_only or fine_tuned
+            else None,
         )
 
     @property

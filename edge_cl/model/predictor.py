@@ -1,5 +1,6 @@
 """Prediction from a snapshot of the weights, on interpreters of its own."""
 
+import operator
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -18,11 +19,15 @@ class Predictor:
         path = bundle.role("embed", runtime_name())
         self._embed = Interpreter(path, threads) if path else None
         self._tail: Interpreter | None = None
+        self._layers: list[Array] = []
         self._kernel, self._bias = np.zeros((0, bundle.manifest.feature_size)), np.zeros(0)
 
     def load(self, weights: Mapping[str, Array], slots: Sequence[int]) -> None:
         """From now on use these weights, and score these class slots, in this order."""
-        if "features" in self._bundle.manifest.templates:
+        layers = [value for name, value in weights.items() if name not in (HEAD_KERNEL, HEAD_BIAS)]
+        same = len(layers) == len(self._layers) and all(map(operator.is_, layers, self._layers))
+        if "features" in self._bundle.manifest.templates and not (same and self._tail):
+            self._layers = layers
             self._tail = None  # free the old one first
             self._tail = Interpreter(fill(self._bundle, "features", weights), self._threads)
         self._kernel = np.ascontiguousarray(weights[HEAD_KERNEL].T[list(slots)])

@@ -3,18 +3,18 @@
 import contextlib
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_cl.records import Array, Inference, Model, ModelSpec, Step, Weights
+from edge_cl.records import Array, Inference, ModelSpec, Step, TunableModel, Weights
 
 
 @dataclass
 class Meter:
     """A `Model` that counts what is asked of the one inside."""
 
-    inner: Model
+    inner: TunableModel
     sgd_steps: int = 0
     trained_examples: int = 0
     forward_examples: int = 0
@@ -47,6 +47,26 @@ class Meter:
 
     def set_state(self, state: Mapping[str, Array]) -> None:
         self.inner.set_state(state)
+
+    def get_weights(self) -> Weights:
+        return self.inner.get_weights()
+
+    def initial_weights(self) -> Weights:
+        return self.inner.initial_weights()
+
+    def feature_extractor(self, weights: Mapping[str, Array]) -> Callable[[Array], Array]:
+        extract = self.inner.feature_extractor(weights)
+
+        def counted(latents: Array) -> Array:
+            start, features = time.perf_counter(), extract(latents)
+            self.model_seconds += time.perf_counter() - start
+            self.forward_examples += len(latents)
+            return features
+
+        return counted
+
+    def unload(self) -> None:
+        self.inner.unload()
 
 
 @dataclass

@@ -3,11 +3,11 @@
 from edge_cl.learner.driver import Driver, Steps, finish
 from edge_cl.learner.history import MemoryHistory
 from edge_cl.learning.loop import Strategy
-from edge_cl.records import Model
+from edge_cl.records import Batch, Model, TunableModel
 from edge_cl.simulate.clock import Work
 from edge_cl.simulate.feed import Feed
 from edge_cl.simulate.meter import Meter, Stopwatch
-from edge_cl.simulate.metrics import InService
+from edge_cl.simulate.metrics import CachedFeatures, InService
 
 
 class MeteredDriver:
@@ -16,10 +16,13 @@ class MeteredDriver:
     `version` rises whenever predictions may have changed.
     """
 
-    def __init__(self, model: Model, strategy: Strategy, seed: int, feed: Feed) -> None:
+    def __init__(self, model: TunableModel, strategy: Strategy, seed: int, feed: Feed) -> None:
         self.meter, self.feed = Meter(model), feed
         self.learning, self.training = Stopwatch(), Stopwatch()
         self.history = MemoryHistory()
+        if strategy.fine_tuner:
+            self.history.untrained = self.meter.feature_extractor(model.initial_weights())
+        self._features: CachedFeatures | None = None
         self.driver = Driver(self.meter, strategy, self.history, seed)
         self.driver.while_training = self.training.running
         self.version = 0
@@ -31,7 +34,10 @@ class MeteredDriver:
 
     def observe(self, step: int) -> Work:
         batch = self.feed.batch(step)
-        return self._run(self.driver.observe(batch), len(batch.examples) + len(batch.validation))
+        return self._run(self._observe(batch), len(batch.examples) + len(batch.validation))
+
+    def _observe(self, batch: Batch) -> Steps:
+        yield from self.driver.observe(self.history.load(batch))
 
     def flush(self) -> Work:
         return self._run(self.driver.flush(), 0)
@@ -44,14 +50,20 @@ class MeteredDriver:
             head_moved = bool(embedded and driver.waiting() and driver.head())
         trainings = [event.detail for event in events[reported:] if event.kind == "trained"]
         self.reasons += [str(training["reason"]) for training in trainings]
-        self.version += bool(trainings) or head_moved
+        self.version += bool(trainings) or head_moved or meter.sgd_steps > sgd_steps
         refits = sum(not training["steps"] for training in trainings) + head_moved
         return Work(embedded, meter.forward_examples - forward, meter.sgd_steps - sgd_steps, refits)
 
     def in_service(self, copy: Model | None = None) -> InService:
         """What it has learned so far. In `copy`, that stays as it is while the learning goes on."""
         driver, head = self.driver, self.driver.head()
-        if copy:
+        if layers := driver.layers:
+            if not self._features or self._features.generation != layers.generation:
+                extract = self.meter.inner.feature_extractor(layers.weights)
+                self._features = CachedFeatures(extract, layers.generation)
+        elif copy:
             copy.set_state(self.meter.inner.get_state())
         classes = head.slots if head else sorted(driver.context.state.trained)
-        return InService(copy or self.meter.inner, driver.strategy, classes, self.version, head)
+        return InService(
+            copy or self.meter.inner, driver.strategy, classes, self.version, head, self._features
+        )

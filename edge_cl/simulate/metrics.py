@@ -1,7 +1,7 @@
 """Scoring the test set, and the figures that sum a run up."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +46,21 @@ class TaskRecord:
 
 
 @dataclass(frozen=True)
+class CachedFeatures:
+    """The features under one `generation` of fine-tuned layers, computed once for each latent."""
+
+    extract: Callable[[Array], Array]
+    generation: int
+    _by_identity: dict[int, tuple[Array, Array]] = field(default_factory=dict)
+
+    def __call__(self, latents: Sequence[Array]) -> Array:
+        for latent in latents:
+            if id(latent) not in self._by_identity:  # it is held too, so that its id stays its own
+                self._by_identity[id(latent)] = latent, self.extract(latent[None])[0]
+        return np.array([self._by_identity[id(latent)][1] for latent in latents])
+
+
+@dataclass(frozen=True)
 class InService:
     """What answers now: a model, the classes that it knows and, in place of its own, a `head`."""
 
@@ -54,10 +69,14 @@ class InService:
     classes: Sequence[int]
     version: int
     head: Head | None = None
+    features: CachedFeatures | None = None
 
     def logits(self, latents: Sequence[Array]) -> Array:
         """Unknown classes are `MASKED`."""
         logits = np.full((len(latents), self.model.spec.max_classes), MASKED, np.float32)
+        if self.features and self.head and self.classes and len(latents):
+            logits[:, self.classes] = self.features(latents) @ self.head.kernel + self.head.bias
+            return logits
         for start in range(0, len(latents) if self.classes else 0, _CHUNK):
             inferred = self.strategy.infer(np.array(latents[start : start + _CHUNK]), self.model)
             logits[start : start + _CHUNK, self.classes] = (

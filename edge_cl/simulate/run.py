@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edge_cl.boards import Board
+from edge_cl.learner.prediction import SURE
 from edge_cl.learning.settings import Settings
 from edge_cl.learning.strategies import make_strategy
 from edge_cl.model.backends import BundleModel, open_model
@@ -18,8 +19,6 @@ from edge_cl.simulate.meter import reset_peak_memory
 from edge_cl.simulate.metered_driver import MeteredDriver
 from edge_cl.simulate.metrics import Evaluator, StepRecord
 from edge_cl.simulate.streams import Stream, StreamBatch
-
-_SURE = 0.7  # as in the service's review queue
 
 
 def _evaluation_interval(batches: int) -> int:
@@ -70,7 +69,7 @@ class Run:
             predicted = metrics.top(logits := delivery.service.logits(latents))
             if self._picks:
                 confidence = np.exp(logits.max(1) - np.logaddexp.reduce(logits, 1))
-                self.feed.leave_unlabelled(step, (predicted == true) & (confidence >= _SURE))
+                self.feed.leave_unlabelled(step, (predicted == true) & (confidence >= SURE))
             queued = delivery.advance(step)
         return StepRecord(
             step,

@@ -63,6 +63,7 @@ def result_of(run: Run) -> Result:
         "replayed_examples": context.state.replayed,
         "recognised_tasks": events["task created"],
         "trainings": metered.driver.trainings,
+        "fine_tunings": [dict(e.detail) for e in context.events if e.kind == "fine-tuned"],
         "rollbacks": events["rolled back"],
         "retirements": events["retired"],
         "diverged": metered.driver.divergences > 0,

@@ -26,13 +26,14 @@ class Events:
             "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", KEPT_EVENTS
         )
 
-    def latest(self, limit: int) -> list[dict[str, Any]]:
-        """The last events, oldest first, without any that is damaged."""
-        sql = "SELECT time, kind, seen, detail FROM events ORDER BY id DESC LIMIT ?"
+    def latest(self, limit: int, kind: str | None = None) -> list[dict[str, Any]]:
+        """The last events of one kind or of all, oldest first, without any that is damaged."""
+        sql = """SELECT time, kind, seen, detail FROM events WHERE kind = coalesce(?, kind)
+            ORDER BY id DESC LIMIT ?"""
         events = []
-        for time, kind, seen, detail in reversed(self.database.rows(sql, limit)):
+        for time, found, seen, detail in reversed(self.database.rows(sql, kind, limit)):
             with suppress(ValueError, TypeError):
                 events.append(
-                    {"time": str(time), "kind": str(kind), "seen": int(seen), **json.loads(detail)}
+                    {"time": str(time), "kind": str(found), "seen": int(seen), **json.loads(detail)}
                 )
         return events

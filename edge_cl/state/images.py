@@ -6,7 +6,7 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from edge_cl.data.images import load_image, reduce
+from edge_cl.data.images import load_image, plain_jpeg, reduce
 from edge_cl.errors import DamagedError, ImageError
 from edge_cl.state.database import Database
 from edge_cl.state.labels import ALIVE, DELETED
@@ -31,7 +31,7 @@ class KeptImage:
         image = load_image(source)
         digest = hashlib.sha256(repr(image.size).encode())
         digest.update(image.tobytes())
-        return cls(reduce(image, shape), digest.digest(), path)
+        return cls(plain_jpeg(source, image, shape) or reduce(image, shape), digest.digest(), path)
 
 
 @dataclass(frozen=True)

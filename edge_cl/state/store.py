@@ -20,6 +20,7 @@ from edge_cl.state.features import Features, backbone_id
 from edge_cl.state.images import Images
 from edge_cl.state.journal import Journal, new_uid
 from edge_cl.state.labels import Labels
+from edge_cl.state.latents import LATENTS_FOLDER
 from edge_cl.state.meta import Meta
 from edge_cl.state.snapshots import Snapshots
 from edge_cl.state.tables import Tables
@@ -137,6 +138,7 @@ class Store:
         return result
 
     def _drop_spare_data(self) -> None:
+        shutil.rmtree(self.folder / LATENTS_FOLDER, ignore_errors=True)
         with suppress(DiskFullError), self.database.transaction():
             self.snapshots.prune(kept=1, kept_whole=1)
         with suppress(DiskFullError):
@@ -169,6 +171,10 @@ class Store:
     @property
     def quota_mb(self) -> float:
         return float(self.meta.get("quota_mb", DEFAULT_QUOTA_MB))
+
+    @property
+    def unknown_strictness(self) -> float:
+        return float(self.meta.get("unknown_strictness", 1.0))
 
     def close(self) -> None:
         self.database.close()

@@ -10,11 +10,10 @@ import numpy as np
 from PIL import Image
 
 from edge_cl.device.service.frames import Frame
-from edge_cl.learner.prediction import Prediction
+from edge_cl.learner.prediction import SURE, Prediction
 from edge_cl.records import Array
 
 CAPACITY = 12
-SURE = 0.7
 KEPT_S = 600.0
 _REMEMBERED = 200
 _SKETCH = (16, 16)

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from edge_cl.config import Count, Section
-from edge_cl.learning.settings.auto import AutoSettings
+from edge_cl.learning.settings.auto import AutoSettings, FineTuningSettings
 from edge_cl.learning.settings.methods import (
     CecSettings,
     DerSettings,
@@ -34,6 +34,7 @@ class Settings(Section):
     convergence: ConvergenceSettings = ConvergenceSettings()
     sgd: SgdSettings = SgdSettings()
     auto: AutoSettings = AutoSettings()
+    fine_tuning: FineTuningSettings = FineTuningSettings()
     replay: ReplaySettings = ReplaySettings()
     owm: OwmSettings = OwmSettings()
     tsr: TsrSettings = TsrSettings()

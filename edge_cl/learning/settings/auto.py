@@ -7,12 +7,23 @@ from pydantic import Field
 from edge_cl.config import Count, Momentum, Positive, Section, Share
 
 
+class FineTuningSettings(Section):
+    enabled: bool = True
+    growth: Positive = 0.5
+    min_held_out: Count = 32
+    rate: Positive = 4e-4
+    passes: Positive = 3.0
+    patience: Count = 30
+    max_steps: Count = 400
+
+
 class AutoSettings(Section):
     detect_drift: bool = True
     retire: bool = True
     false_alarm_every: Annotated[int, Field(ge=10, le=1_000_000_000)] = 1000
     corrections: Count = 12
     shrinkage: Positive = 0.25
+    correct_bias: bool = True
     max_rate: Positive = 0.1
     step_limit: Positive = 0.5
     momentum: Momentum = 0.5

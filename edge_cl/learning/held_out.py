@@ -1,0 +1,99 @@
+"""Choosing examples to hold out, and scoring a head on them.
+
+Photos from one sitting are nearly the same. With some of them on each side, a test would only show
+that the model remembers, so near-duplicates are held out together.
+"""
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_cl.learning.batches import cross_entropies, labels_of, latents_of
+from edge_cl.learning.closed_form import ClosedForm
+from edge_cl.learning.familiarity import unit_vectors
+from edge_cl.records import Array, Example
+
+_SHARE = 0.15
+_LARGEST_GROUP = 0.3  # of a class. A larger one is split, unless it is a burst.
+_BURST = 0.2  # of the distance within which examples are near-duplicates
+_TEMPERATURES = np.geomspace(0.5, 4, 43)
+_TRUST_IN_ONE = 4.0  # a prior on the temperature's logarithm, for when few are held out
+
+
+def groups_of(directions: Array, distance: float) -> Iterator[list[int]]:
+    """The rows in groups of near-duplicates, by average linkage of their cosine distances."""
+    from scipy.cluster.hierarchy import linkage, to_tree  # noqa: PLC0415  (slow to import)
+
+    if len(directions) < 2:
+        yield [0]
+        return
+    distances = np.maximum(1 - directions @ directions.T, 0)[np.triu_indices(len(directions), 1)]
+    clusters = [to_tree(linkage(distances, "average"))]
+    while clusters:
+        cluster = clusters.pop()
+        small = cluster.get_count() <= _LARGEST_GROUP * len(directions)
+        if cluster.dist <= distance * (1 if small else _BURST):
+            yield sorted(cluster.pre_order())
+        else:
+            clusters += filter(None, (cluster.get_left(), cluster.get_right()))
+
+
+def hold_out(
+    examples: Sequence[Example], distance: float, decided: Mapping[int, bool]
+) -> dict[int, bool]:
+    """Whether each example is held out, by id. What is `decided` stays, and draws its group along."""
+    held, classes = dict(decided), dict[int, list[Example]]()
+    for example in examples:
+        classes.setdefault(example.label, []).append(example)
+    for members in classes.values():
+        # An arbitrary order, which does not depend on when each one came.
+        members.sort(key=lambda example: zlib.crc32(example.latent.tobytes()))
+        ids, directions, new_groups = [e.id for e in members], unit_vectors(latents_of(members)), []
+        for group in sorted(groups_of(directions, distance)):
+            if old := [row for row in group if ids[row] in decided]:
+                nearest = (directions[group] @ directions[old].T).argmax(1)
+                held |= {
+                    ids[row]: decided.get(ids[row], decided[ids[old[near]]])
+                    for row, near in zip(group, nearest, strict=True)
+                }
+            else:
+                new_groups.append(group)
+        count, wanted = sum(held.get(id_, False) for id_ in ids), _SHARE * len(ids)
+        for group in new_groups:
+            fits = count < wanted and count + len(group) <= max(2 * wanted, len(ids) > 2)
+            count += fits * len(group)
+            held |= {ids[row]: fits for row in group}
+    return held
+
+
+@dataclass(frozen=True)
+class HeldOutScore:
+    """`accuracy` is the mean over the classes. `loss` is the cross-entropy at `temperature`,
+    by which logits are divided to give calibrated probabilities (Guo et al., 2017)."""
+
+    accuracy: float
+    loss: float
+    temperature: float
+
+    def beats(self, other: "HeldOutScore") -> bool:
+        return self.accuracy >= other.accuracy and self.loss < other.loss
+
+
+def score(
+    head: ClosedForm, examples: Sequence[Example], features: Array, held: Mapping[int, bool]
+) -> HeldOutScore | None:
+    """Fit such a head to the examples that are not held out, and score it on those that are."""
+    labels, out = labels_of(examples), np.array([held[example.id] for example in examples], bool)
+    tested = out & np.isin(labels, labels[~out])
+    if not tested.any() or not np.isfinite(features).all():
+        return None
+    slots, kernel, bias = head.over(features[~out], labels[~out]).fit()
+    logits, true = features[tested] @ kernel + bias, np.searchsorted(slots, labels[tested])
+    right = logits.argmax(1) == true
+    losses = {t: float(cross_entropies(logits / t, true).sum()) for t in _TEMPERATURES.tolist()}
+    best = min(losses, key=lambda t: losses[t] + _TRUST_IN_ONE * math.log(t) ** 2)
+    accuracy = float(np.mean([right[true == slot].mean() for slot in np.unique(true)]))
+    return HeldOutScore(accuracy, losses[best] / len(true), best)

@@ -1,0 +1,14 @@
+"""What learning needs to know about the pretrained backbones, by the network's name in a manifest."""
+
+UNKNOWN_DISTANCES = {
+    "mobilenetv3-large": 0.33,
+    "mobilenetv4-small": 0.33,
+    "dinov2-small": 0.33,
+    "resnet18": 0.33,
+}
+"""The cosine distance that best parts new photos of taught things from photos of other things.
+
+`tools/real_photos.py distances` measures it.
+"""
+LATENT_MAPS = {"mobilenetv3-large": (14, 14, 112), "mobilenetv4-small": (14, 14, 96)}
+"""The feature map on which each fine-tuned model's trainable stages begin."""
