@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from edge_cl.cli.options import NewModel, State, Threads
+from edge_cl.cli.options import NewModel, State, Threads, UnknownStrictness
 from edge_cl.errors import require
 
 _SOURCE_HELP = (
@@ -32,6 +32,7 @@ def serve(
     port: Annotated[
         int | None, Option(metavar="N", help="By default 8000; 0 takes a free one.")
     ] = None,
+    unknown_strictness: UnknownStrictness = None,
     threads: Threads = None,
 ) -> None:
     """Classify a camera's frames, and learn from labels given on a web page or over HTTP."""
@@ -42,10 +43,11 @@ def serve(
     from edge_cl.device.service.config import load_config
     from edge_cl.device.service.systemd import Notifier
 
+    flags = {"source": source, "host": host, "port": port, "unknown_strictness": unknown_strictness}
     server.serve(
         state,
         model,
-        load_config(config, {"source": source, "host": host, "port": port}),
+        load_config(config, flags),
         load_board(board) if board else None,
         threads=threads,
         token=os.environ.get("EDGE_CL_TOKEN"),

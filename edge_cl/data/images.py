@@ -131,8 +131,9 @@ def plain_jpeg(source: ImageSource, image: Image.Image, shape: tuple[int, ...]) 
     if not small or not isinstance(source, str | os.PathLike | bytes):
         return None
     data = source if isinstance(source, bytes) else Path(source).read_bytes()
-    bare = all(key.startswith("jfif") or key == "dpi" for key in image.info)
-    return data if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9") and bare else None
+    bare = all(str(key).startswith(("jfif", "dpi")) for key in image.info)
+    compact = data.startswith(b"\xff\xd8") and len(data) < image.width * image.height
+    return data if compact and bare else None
 
 
 def reduce(image: Image.Image, shape: tuple[int, ...]) -> bytes:

@@ -37,6 +37,18 @@ class Prediction:
         return self.label is not None and self.confidence < SURE
 
 
+def judged(classifier: Classifier, scores: dict[str, float], features: Array) -> Prediction:
+    """An image's scores, with how far they can be believed."""
+    if not scores:
+        return Prediction(None, 0.0, {}, features=features)
+    best, familiarity = max(scores, key=scores.__getitem__), classifier.familiarity(features)
+    odds = np.array(list(scores.values())) ** (1 / classifier.temperature)
+    # A softmax over one class is always 1, which is no evidence.
+    top = float(odds.max() / odds.sum()) if len(scores) > 1 else _ONE_CLASS_CEILING
+    label = best if familiarity >= 0.5 else None
+    return Prediction(label, familiarity * top, scores, best, familiarity, features)
+
+
 class SharedPredictor:
     """A predictor that any thread may call, while another replaces its classifier."""
 
@@ -56,17 +68,7 @@ class SharedPredictor:
             predictor = self._load(classifier.weights, list(classes.values()))
             features = predictor.features(pixels)
             scores = dict(zip(classes, predictor.scores(features).tolist(), strict=True))
-        if not scores:
-            return Prediction(None, 0.0, {}, features=features)
-        best, familiarity = max(scores, key=scores.__getitem__), classifier.familiarity(features)
-        odds = np.array(list(scores.values())) ** (1 / classifier.temperature)
-        # A softmax over one class is always 1, which is no evidence.
-        confidence = familiarity * (
-            float(odds.max() / odds.sum()) if len(scores) > 1 else _ONE_CLASS_CEILING
-        )
-        return Prediction(
-            best if familiarity >= 0.5 else None, confidence, scores, best, familiarity, features
-        )
+        return judged(classifier, scores, features)
 
     def _load(self, weights: Weights, slots: list[int]) -> Predictor:
         self._predictor = self._predictor or Predictor(self.bundle, self._threads)

@@ -24,26 +24,31 @@ from edge_cl.records import (
 )
 
 _EXTRAS = {"clip_norm": 1.0, "label_smoothing": 0.1, "head_rate_scale": 1.0}
-_HEAD_SCALE = 0.12  # a soft head leaves the layers, and not itself, to part the classes
 _WARM_UP, _COOL_DOWN = 0.1, 0.4  # shares of the most steps
 
 
 def with_class_mean_head(weights: Weights, features: Array, labels: Array) -> Weights:
-    """A head to train with, which starts as the nearest class mean."""
+    """A head to train with, which starts as the nearest class mean.
+
+    The more classes there are, the softer it is, which drives the layers further. With few classes,
+    a soft head would make them drop all else that they know.
+    """
     (moments := Moments(covariance=False)).add(features, labels)
     slots, means = list(moments.means()), np.array(list(moments.means().values()))
-    centre = means.mean(0)
+    centre, scale = means.mean(0), 1 / math.sqrt(len(slots))
     kernel, bias = np.zeros_like(weights[HEAD_KERNEL]), np.zeros_like(weights[HEAD_BIAS])
-    kernel[:, slots] = _HEAD_SCALE * (means - centre).T
-    bias[slots] = -_HEAD_SCALE * ((means**2).sum(1) - centre @ centre) / 2
+    kernel[:, slots] = scale * (means - centre).T
+    bias[slots] = -scale * ((means**2).sum(1) - centre @ centre) / 2
     return weights | {HEAD_KERNEL: kernel, HEAD_BIAS: bias}
 
 
-def _rates(most_steps: int, converged: Callable[[], bool]) -> Iterator[float]:
+def _rates(most_steps: int, plateau: Plateau) -> Iterator[float]:
     """Shares of the peak rate: it rises, holds until the loss is flat, and falls to nothing."""
     rising, falling = math.ceil(_WARM_UP * most_steps), math.ceil(_COOL_DOWN * most_steps)
     done = 0
-    while done < most_steps - falling and not (done >= rising and converged()):
+    while done < most_steps - falling and not (
+        done >= rising and plateau.stale >= plateau.patience
+    ):
         done += 1
         yield min(1.0, done / rising)
     falling = min(falling, done)
@@ -66,8 +71,8 @@ def train(
     offsets = np.full(spec.max_classes, MASKED, np.float32)
     offsets[labels] = 0
     extras = {name: np.array([value], np.float32) for name, value in _EXTRAS.items()}
-    plateau, flat = Plateau(settings.patience), False
-    for number, share in enumerate(_rates(most_steps, lambda: flat), 1):
+    plateau = Plateau(settings.patience)
+    for number, share in enumerate(_rates(most_steps, plateau), 1):
         rows = rng.choice(len(examples), spec.batch_size, p=chances).tolist()
         found = [(row, x) for row in rows if (x := latent_of(examples[row].id)) is not None]
         if not found:  # the quota took their images meanwhile
@@ -76,5 +81,5 @@ def train(
         rate = share * settings.rate * math.sqrt(1 - 0.999**number) / (1 - 0.9**number)
         drawn = labels[[row for row, _ in found]]
         loss = model.train(Step(latents, drawn, offsets, rate, ability=ADAM, extras=extras))
-        flat = plateau.reached(loss)
+        plateau.reached(loss)
         yield loss

@@ -13,6 +13,7 @@ DEFAULT_DISTANCE = 0.07
 """The least distance at which an image is unknown, for a backbone without a measured one."""
 _DUPLICATE = 0.002
 _WIDEST = 1.4  # times a measured distance, or strangers would pass
+_FIRST_EXAMPLES = 10
 _ROWS_AT_ONCE = 256
 
 
@@ -46,13 +47,14 @@ def fitted_distance(
     It starts at the one `measured` for the backbone, because photos from one sitting lie closer
     together than tomorrow's will. It widens if a tenth of some class's examples, and at least
     three, were unknown when they came. A class's first examples are expected to be, and do not
-    count. Later classes cannot narrow it.
+    count: ten, or the first half where nothing was measured. Later classes cannot narrow it.
     """
-    classes, first = dict[int, list[float]](), 10 if measured else 2
+    classes = dict[int, list[float]]()
     for example in sorted(examples, key=lambda example: example.id):
         classes.setdefault(example.label, []).append(novelty[example.id])
     widest = measured or DEFAULT_DISTANCE
     for distances in classes.values():
+        first = _FIRST_EXAMPLES if measured else len(distances) // 2
         if len(later := sorted(d for d in distances[first:] if d > _DUPLICATE)) >= 3:
             widest = max(widest, 1.05 * later[-max(3, len(later) // 10)])
     return min(widest, _WIDEST * measured) if measured else widest

@@ -43,13 +43,10 @@ def write_state(run: Run, folder: Path) -> None:
         store.update_tables()
         store.examples.mark_in_weights(remembered.keys() & driver.trained_by_sgd)
         if head := driver.strategy.head:
-            base = base_of(
-                run.metered.history.moments(head.moments.covariance)
-                if driver.layers
-                else head.moments,
-                {slot: stored.uid for slot, stored in classes.items()},
-            )
-            kept, rows = [*exemplars.values(), *remembered.values()], list(head.moments.means())
+            # The base holds untrained features, which a fine-tuned head's own moments do not.
+            moments = run.metered.history.moments(True) if driver.layers else head.moments
+            base = base_of(moments, {slot: stored.uid for slot, stored in classes.items()})
+            kept, rows = [*exemplars.values(), *remembered.values()], list(moments.means())
             included_ids = np.array([example.id for example in kept], int)
             included_rows = np.array([rows.index(example.label) for example in kept], int)
             store.features().put_base(

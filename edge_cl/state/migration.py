@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from edge_cl.config import merged
 from edge_cl.errors import EdgeCLError
 from edge_cl.model.bundle import Bundle
 from edge_cl.records import Example
@@ -62,6 +63,7 @@ def migrate(database: Database) -> None:
         if not is_due(database):
             return
         _convert_tables(database)
+        _keep_scores(Meta(database))
         if not (folder := database.path.parent / Path(Meta(database).get("bundle")).name).is_dir():
             raise database.damaged(f"it names a bundle that is not there, {folder}")
         bundle = Bundle.open(folder)
@@ -70,6 +72,12 @@ def migrate(database: Database) -> None:
             _recover_history(database, bundle, *newest)
         Tables(database).update(bundle.manifest.max_classes)
         database.rows(f"PRAGMA user_version={schema.FORMAT_VERSION}")
+
+
+def _keep_scores(meta: Meta) -> None:
+    """Format 1's heads had no bias correction. With it, their scores would change unasked."""
+    if meta.get("strategy") == "auto":
+        meta.put("settings", merged(meta.get("settings"), {"auto": {"correct_bias": False}}))
 
 
 def _convert_tables(database: Database) -> None:

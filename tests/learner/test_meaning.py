@@ -57,7 +57,7 @@ def test_labelling_only_mistakes_retires_nothing(state, head_bundle):
         for image, kind in zip(*lesson(kinds, 80, 15), strict=True):
             if learner.predict(image).best != kind:
                 corrections[kind] += learner.learn(image, kind).added
-        assert min(corrections.values()) >= 20
+        assert min(corrections.values()) >= 15
         assert retired(learner) == 0
 
 

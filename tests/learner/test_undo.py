@@ -149,7 +149,8 @@ def test_teaching_under_the_first_name_undoes_a_relabel(taught):
 
 def test_a_picture_that_was_just_taught_is_known(state, head_bundle):
     """Fault 3. The memory is full, and the pictures are unlike the rest of their class."""
-    with Learner.open(state, head_bundle, settings={"memory": {"size": 20}}, threads=1) as learner:
+    small = {"memory": {"size": 20}}
+    with Learner.open(state, head_bundle, settings=small, unknown_strictness=4) as learner:
         learner.learn(*lesson(KINDS[:2], 60))
         strangers = [x for x in clothes("bag", 30) if learner.predict(x).label is None][:5]
         assert len(strangers) == 5

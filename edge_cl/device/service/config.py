@@ -73,6 +73,7 @@ class ServiceConfig(Section):
     fps: Annotated[float, Field(ge=0.01, le=60)] = 5.0
     host: Text = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    unknown_strictness: Annotated[float, Field(ge=0, le=100)] | None = None
     mqtt: MqttConfig | None = None
 
 

@@ -164,7 +164,10 @@ def serve(
         listener = stack.enter_context(listen(config.host, config.port))
         backend = board.backend if board else "litert"
         options = Options(
-            model, backend=backend, threads=threads or (board.threads if board else None)
+            model,
+            backend=backend,
+            threads=threads or (board.threads if board else None),
+            unknown_strictness=config.unknown_strictness,
         )
         live, governor = stack.enter_context(closing(LiveLearner(state, options))), _governor(board)
         stack.enter_context(_hint(state, url_of(listener)))
