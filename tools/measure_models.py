@@ -1,10 +1,10 @@
-"""The table of docs/models.md: each model's accuracy, time per prediction and peak memory.
+"""The table of docs/models.md: each model's time and peak memory, and its accuracy on any DATA.
 
-    python tools/measure_models.py DATA [DATA ...] [--model NAME|BUNDLE ...]
+    python tools/measure_models.py [DATA ...] [--model NAME|BUNDLE ...]
 
-Each DATA holds class folders under `train` and `test`. A new STATE learns the training photos, and
-another process then opens it and predicts the test photos. Both run on one thread, and are timed
-in CPU time, which other work on the machine disturbs least. Memory is read from Linux's /proc.
+Each DATA holds class folders under `train` and `test`. Every measurement has a process of its own
+and one thread. Times are CPU times, which other work on the machine disturbs least. Memory is read
+from Linux's /proc.
 """
 
 import argparse
@@ -13,14 +13,21 @@ import os
 import re
 import tempfile
 import time
+import timeit
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 from typing import Any
 
+import numpy as np
+
 from edge_cl import Learner
+from edge_cl.model.backends import open_model
+from edge_cl.model.bundle import Bundle
+from edge_cl.model.predictor import Predictor
 from edge_cl.model.ready import READY_MODELS, open_bundle
+from edge_cl.records import ADAM, MASKED, Step
 
 
 def photos(folder: Path) -> list[Path]:
@@ -31,24 +38,46 @@ def peak_mb() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
 
 
-def learn(state: Path, bundle: Path, folder: Path) -> float:
-    """Returns the peak memory."""
-    paths = photos(folder)
-    with Learner.open(state, bundle, threads=1) as learner:
-        learner.learn(paths, [path.parent.name for path in paths])
-    return peak_mb()
+def best_ms(function: Callable[[], object], repeats: int) -> float:
+    seconds = timeit.repeat(function, timer=time.process_time, number=1, repeat=repeats)
+    return 1000 * min(seconds)
 
 
-def evaluate(state: Path, folder: Path) -> tuple[float, list[float], float]:
-    """The mean accuracy over the classes, each prediction's seconds, and the peak memory."""
-    right, seconds = defaultdict(list), []
-    with Learner.open(state, threads=1) as learner:
-        for path in photos(folder):
-            start = time.process_time()
-            scores = learner.predict(path).scores
-            seconds.append(time.process_time() - start)
-            right[path.parent.name].append(max(scores, key=scores.get) == path.parent.name)
-    return mean(map(mean, right.values())), seconds, peak_mb()
+def costs(folder: Path) -> list[float | None]:
+    """Milliseconds a prediction and an Adam step, and the peak megabytes after each.
+
+    While it trains, it holds a predictor, an embedder and a feature extractor, as a service does.
+    """
+    bundle = Bundle.open(folder)
+    model, predictor = open_model(bundle, threads=1), Predictor(bundle, threads=1)
+    shape = (bundle.spec.batch_size, *bundle.manifest.input_shape)
+    images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    predictor.load(weights := model.initial_weights(), [0, 1])
+    predicting_ms, predicting_mb = best_ms(lambda: predictor.features(images[0]), 15), peak_mb()
+    if ADAM not in bundle.spec.abilities:
+        return [predicting_ms, None, predicting_mb, None]
+    latents, features_of = model.embed(images), model.feature_extractor(weights)
+    features_of(latents)
+    offsets = np.where(np.arange(bundle.spec.max_classes) < 2, 0, MASKED)
+    extras = {"clip_norm": 1.0, "label_smoothing": 0.1, "head_rate_scale": 10.0}
+    arrays = {name: np.array([value], np.float32) for name, value in extras.items()}
+    step = Step(latents, np.arange(len(images)) % 2, offsets, 1e-4, ability=ADAM, extras=arrays)
+    step_ms = best_ms(lambda: model.train(step), 7)
+    model.get_weights()
+    return [predicting_ms, step_ms, predicting_mb, peak_mb()]
+
+
+def accuracy(bundle: Path, data: Path) -> float:
+    """The mean over the classes of the test photos, after a new STATE has learned the others."""
+    taught, right = photos(data / "train"), defaultdict(list)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Learner.open(Path(scratch, "state"), bundle, threads=1) as learner,
+    ):
+        learner.learn(taught, [path.parent.name for path in taught])
+        for path in photos(data / "test"):
+            right[path.parent.name].append(learner.predict(path).best == path.parent.name)
+    return mean(map(mean, right.values()))
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -58,27 +87,19 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def row(model: str, data_sets: list[Path]) -> list[str]:
     bundle = open_bundle(model).folder
-    accuracies, seconds, learning_mb, predicting_mb = [], [], [], []
-    for data in data_sets:
-        with tempfile.TemporaryDirectory() as scratch:
-            state = Path(scratch, "state")
-            learning_mb.append(in_new_process(learn, state, bundle, data / "train"))
-            accuracy, times, peak = in_new_process(evaluate, state, data / "test")
-        accuracies.append(f"{100 * accuracy:.1f}")
-        seconds += times
-        predicting_mb.append(peak)
-    costs = (1000 * median(seconds), max(predicting_mb), max(learning_mb))
-    return [f"`{model}`", *accuracies, *(f"{cost:.0f}" for cost in costs)]
+    accuracies = [f"{100 * in_new_process(accuracy, bundle, data):.1f}" for data in data_sets]
+    measured = ["" if cost is None else f"{cost:.0f}" for cost in in_new_process(costs, bundle)]
+    return [f"`{model}`", *accuracies, *measured]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", nargs="+", type=Path)
+    parser.add_argument("data", nargs="*", type=Path)
     parser.add_argument("--model", action="append", help="the default is every ready model")
     options = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the new processes
     names = [data.name for data in options.data]
-    titles = ["model", *names, "ms per prediction", "MB predicting", "MB learning"]
+    titles = ["model", *names, "ms a prediction", "ms a step", "MB predicting", "MB training"]
     print(f"| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")
     for model in options.model or READY_MODELS:
         print(f"| {' | '.join(row(model, options.data))} |", flush=True)

@@ -1,0 +1,70 @@
+"""The agreement that the quantised exports report, beside the one that new photos give.
+
+    python tools/int8_agreement.py NAME|BUNDLE DATA [DATA ...] [--fine-tune]
+
+It needs the `int8` extra. Each DATA holds class folders under `train` and `test`. A learner is
+taught 240 random training photos, and each export then labels 200 random test photos.
+"""
+
+import argparse
+import random
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from edge_cl import Learner
+from edge_cl.data.images import to_pixels
+from edge_cl.model.export import Export
+from edge_cl.model.litert import Interpreter
+from edge_cl.model.ready import open_bundle
+
+TAUGHT, TESTED = 240, 200
+
+
+def sample(folder: Path, count: int) -> list[Path]:
+    paths = sorted(folder.glob("*/*"))
+    return random.Random(0).sample(paths, min(count, len(paths)))
+
+
+def labels(export: Export, images: list[np.ndarray]) -> np.ndarray:
+    run = Interpreter(export.model, threads=1)
+    best = [run("serving_default", {"image": x[None]})["probabilities"].argmax() for x in images]
+    return np.array(export.classes)[best]
+
+
+def row(model: str, data: Path, scratch: Path, fine_tune: bool) -> list[str]:
+    bundle = open_bundle(model)
+    taught, tested = sample(data / "train", TAUGHT), sample(data / "test", TESTED)
+    images = [to_pixels(path, bundle.manifest.input_shape) for path in tested]
+    truth = [path.parent.name for path in tested]
+    with Learner.open(scratch / "state", bundle.folder, threads=1) as learner:
+        learner.learn(taught, [path.parent.name for path in taught], fine_tune=fine_tune)
+        exact = labels(learner.export(scratch / "float"), images)
+        cells = [f"`{model}`", data.name, f"{100 * np.mean(exact == truth):.1f}"]
+        for option in ("int8", "full_integer"):
+            export = learner.export(scratch / option, **{option: True})
+            found = labels(export, images)
+            accuracy, agreement = np.mean(found == truth), np.mean(found == exact)
+            cells += [
+                f"{100 * accuracy:.1f}",
+                f"{100 * agreement:.0f} ({100 * export.agreement:.0f})",
+            ]
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model")
+    parser.add_argument("data", nargs="+", type=Path)
+    parser.add_argument("--fine-tune", action="store_true", help="train the last stages too")
+    options = parser.parse_args()
+    print("| model | photos | float | `--int8` | agreement | `--full-integer` | agreement |")
+    for data in options.data:
+        with tempfile.TemporaryDirectory() as folder:
+            cells = row(options.model, data, Path(folder), options.fine_tune)
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
