@@ -7,7 +7,6 @@ import numpy as np
 
 from edge_cl.learning.augmentation import augmented
 from edge_cl.learning.batches import labels_of
-from edge_cl.learning.early_stopping import Plateau
 from edge_cl.learning.moments import Moments
 from edge_cl.learning.parts import Training
 from edge_cl.learning.settings.auto import FineTuningSettings
@@ -25,6 +24,7 @@ from edge_cl.records import (
 
 _EXTRAS = {"clip_norm": 1.0, "label_smoothing": 0.1, "head_rate_scale": 1.0}
 _WARM_UP, _COOL_DOWN = 0.1, 0.4  # shares of the most steps
+_LEAST_FALL = 0.02
 
 
 def with_class_mean_head(weights: Weights, features: Array, labels: Array) -> Weights:
@@ -42,13 +42,18 @@ def with_class_mean_head(weights: Weights, features: Array, labels: Array) -> We
     return weights | {HEAD_KERNEL: kernel, HEAD_BIAS: bias}
 
 
-def _rates(most_steps: int, plateau: Plateau) -> Iterator[float]:
-    """Shares of the peak rate: it rises, holds until the loss is flat, and falls to nothing."""
+def _is_flat(losses: Sequence[float], window: int) -> bool:
+    """Augmented batches give noisy losses, so the means of the last two windows are compared."""
+    if len(losses) < 2 * window:
+        return False
+    return sum(losses[-window:]) > (1 - _LEAST_FALL) * sum(losses[-2 * window : -window])
+
+
+def _rates(most_steps: int, losses: Sequence[float], window: int) -> Iterator[float]:
+    """Shares of the peak rate: it rises, holds until the `losses` are flat, and falls to nothing."""
     rising, falling = math.ceil(_WARM_UP * most_steps), math.ceil(_COOL_DOWN * most_steps)
     done = 0
-    while done < most_steps - falling and not (
-        done >= rising and plateau.stale >= plateau.patience
-    ):
+    while done < most_steps - falling and not _is_flat(losses, window):
         done += 1
         yield min(1.0, done / rising)
     falling = min(falling, done)
@@ -71,8 +76,8 @@ def train(
     offsets = np.full(spec.max_classes, MASKED, np.float32)
     offsets[labels] = 0
     extras = {name: np.array([value], np.float32) for name, value in _EXTRAS.items()}
-    plateau = Plateau(settings.patience)
-    for number, share in enumerate(_rates(most_steps, plateau), 1):
+    losses: list[float] = []
+    for number, share in enumerate(_rates(most_steps, losses, settings.patience), 1):
         rows = rng.choice(len(examples), spec.batch_size, p=chances).tolist()
         found = [(row, x) for row in rows if (x := latent_of(examples[row].id)) is not None]
         if not found:  # the quota took their images meanwhile
@@ -81,5 +86,5 @@ def train(
         rate = share * settings.rate * math.sqrt(1 - 0.999**number) / (1 - 0.9**number)
         drawn = labels[[row for row, _ in found]]
         loss = model.train(Step(latents, drawn, offsets, rate, ability=ADAM, extras=extras))
-        plateau.reached(loss)
+        losses.append(loss)
         yield loss

@@ -24,7 +24,7 @@ def unit_vectors(features: Array) -> Array:
 
 def near_duplicate_distance(measured: float | None) -> float:
     """Within it, two images count as views from one sitting."""
-    return 0.3 * (measured or DEFAULT_DISTANCE)
+    return 0.36 * (measured or DEFAULT_DISTANCE)
 
 
 def novelties(ids: Sequence[int], features: Array, known: Mapping[int, float]) -> dict[int, float]:

@@ -17,8 +17,8 @@ from edge_cl.learning.familiarity import unit_vectors
 from edge_cl.records import Array, Example
 
 _SHARE = 0.15
-_LARGEST_GROUP = 0.3  # of a class. A larger one is split, unless it is a burst.
-_BURST = 0.2  # of the distance within which examples are near-duplicates
+_MOST_OF_A_CLASS = 0.5  # that is held out. A larger group is split, unless it is a burst.
+_BURST = 0.15  # of the distance within which examples are near-duplicates
 _TEMPERATURES = np.geomspace(0.5, 4, 43)
 _TRUST_IN_ONE = 4.0  # a prior on the temperature's logarithm, for when few are held out
 
@@ -34,7 +34,7 @@ def groups_of(directions: Array, distance: float) -> Iterator[list[int]]:
     clusters = [to_tree(linkage(distances, "average"))]
     while clusters:
         cluster = clusters.pop()
-        small = cluster.get_count() <= _LARGEST_GROUP * len(directions)
+        small = cluster.get_count() <= _MOST_OF_A_CLASS * len(directions)
         if cluster.dist <= distance * (1 if small else _BURST):
             yield sorted(cluster.pre_order())
         else:
@@ -46,11 +46,11 @@ def hold_out(
 ) -> dict[int, bool]:
     """Whether each example is held out, by id. What is `decided` stays, and draws its group along."""
     held, classes = dict(decided), dict[int, list[Example]]()
-    for example in examples:
+    # An arbitrary order, which does not depend on when each one came.
+    for example in sorted(examples, key=lambda example: zlib.crc32(example.latent.tobytes())):
         classes.setdefault(example.label, []).append(example)
+    owed = 0.0  # a class that gives more than its share spares the next ones
     for members in classes.values():
-        # An arbitrary order, which does not depend on when each one came.
-        members.sort(key=lambda example: zlib.crc32(example.latent.tobytes()))
         ids, directions, new_groups = [e.id for e in members], unit_vectors(latents_of(members)), []
         for group in sorted(groups_of(directions, distance)):
             if old := [row for row in group if ids[row] in decided]:
@@ -61,18 +61,20 @@ def hold_out(
                 }
             else:
                 new_groups.append(group)
-        count, wanted = sum(held.get(id_, False) for id_ in ids), _SHARE * len(ids)
+        count = sum(held.get(id_, False) for id_ in ids)
+        owed += _SHARE * len(ids) - count
         for group in new_groups:
-            fits = count < wanted and count + len(group) <= max(2 * wanted, len(ids) > 2)
-            count += fits * len(group)
-            held |= {ids[row]: fits for row in group}
+            out = owed > 0 and count + len(group) <= _MOST_OF_A_CLASS * len(ids)
+            count, owed = count + out * len(group), owed - out * len(group)
+            held |= {ids[row]: out for row in group}
+        owed = min(owed, 0.0)
     return held
 
 
 @dataclass(frozen=True)
 class HeldOutScore:
-    """`accuracy` is the mean over the classes. `loss` is the cross-entropy at `temperature`,
-    by which logits are divided to give calibrated probabilities (Guo et al., 2017)."""
+    """`accuracy` is the share that is right. `loss` is the Brier score, which a few confident
+    mistakes cannot swamp. Logits divided by `temperature` are calibrated (Guo et al., 2017)."""
 
     accuracy: float
     loss: float
@@ -92,8 +94,9 @@ def score(
         return None
     slots, kernel, bias = head.over(features[~out], labels[~out]).fit()
     logits, true = features[tested] @ kernel + bias, np.searchsorted(slots, labels[tested])
-    right = logits.argmax(1) == true
     losses = {t: float(cross_entropies(logits / t, true).sum()) for t in _TEMPERATURES.tolist()}
     best = min(losses, key=lambda t: losses[t] + _TRUST_IN_ONE * math.log(t) ** 2)
-    accuracy = float(np.mean([right[true == slot].mean() for slot in np.unique(true)]))
-    return HeldOutScore(accuracy, losses[best] / len(true), best)
+    errors = np.exp(logits / best - np.logaddexp.reduce(logits / best, 1)[:, None])
+    errors[np.arange(len(true)), true] -= 1
+    accuracy, brier = np.mean(logits.argmax(1) == true), np.mean((errors**2).sum(1))
+    return HeldOutScore(float(accuracy), float(brier), best)

@@ -13,7 +13,7 @@ class FineTuningSettings(Section):
     min_held_out: Count = 32
     rate: Positive = 4e-4
     passes: Positive = 3.0
-    patience: Count = 30
+    patience: Count = 50
     max_steps: Count = 400
 
 

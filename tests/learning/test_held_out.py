@@ -1,0 +1,132 @@
+"""Holding out, judging, the bias of rare classes and the distance for unknown, on drawn features."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edge_cl.learning.batches import labels_of, latents_of
+from edge_cl.learning.calibration import Calibration
+from edge_cl.learning.closed_form import ClosedForm
+from edge_cl.learning.fine_tuning import FineTuner, FineTunerState
+from edge_cl.learning.held_out import hold_out, score
+from edge_cl.learning.parts import Alarm
+from edge_cl.learning.settings.auto import FineTuningSettings
+from edge_cl.records import Example
+
+HEAD = ClosedForm(shrinkage=0.25, correct_bias=True)
+
+
+def drawn(counts, seed=0, spread=1.0, size=200, first_id=1):
+    """Gaussian classes, whose means are the same for every seed."""
+    means = np.random.default_rng(99).normal(0, 0.25, (len(counts), size))
+    labels, rng = np.repeat(range(len(counts)), counts).tolist(), np.random.default_rng(seed)
+    return [
+        Example(id_, label, means[label] + rng.normal(0, spread, size))
+        for id_, label in enumerate(labels, first_id)
+    ]
+
+
+def bursts(sittings, frames, seed):
+    """Example `id` is of the sitting `id // 100`."""
+    rng = np.random.default_rng(seed)
+    return [
+        Example(100 * scene.id + frame, scene.label, scene.latent + rng.normal(0, 0.02, 200))
+        for scene in drawn([sittings] * 2, seed)
+        for frame in frames
+    ]
+
+
+@given(st.integers(0, 100), st.integers(4, 12), st.integers(1, 6))
+def test_near_duplicates_are_held_out_together_and_for_good(seed, sittings, frames):
+    first = hold_out(bursts(sittings, range(frames), seed), 0.1, {})
+    later = hold_out(bursts(sittings, range(frames + 3), seed), 0.1, first)
+    assert first.items() <= later.items()
+    assert len({(id_ // 100, held) for id_, held in later.items()}) == 2 * sittings
+    assert 0.1 < np.mean(list(later.values())) <= 0.3
+
+
+def test_one_burst_is_nothing_to_judge_by():
+    assert not any(hold_out(bursts(1, range(50), 0), 0.1, {}).values())
+
+
+def test_the_judge_is_not_fooled_by_features_that_memorise():
+    examples = drawn([100] * 3, spread=2.0)
+    held = hold_out(examples, 0.1, {})
+    out = np.array([held[example.id] for example in examples])[:, None]
+    plain, better = latents_of(examples), latents_of(drawn([100] * 3, spread=1.0))
+    scored = {
+        "plain": plain,
+        "better": better,
+        "memorised": np.where(out, latents_of(drawn([100] * 3, spread=4.0)), better),
+    }
+    scored = {name: score(HEAD, examples, rows, held) for name, rows in scored.items()}
+    assert scored["better"].beats(scored["plain"])
+    assert not scored["memorised"].beats(scored["plain"])
+    assert not scored["plain"].beats(scored["plain"])
+
+
+def logits_of(head, examples, test):
+    _, kernel, bias = head.over(latents_of(examples), labels_of(examples)).fit()
+    return latents_of(test) @ kernel + bias
+
+
+def test_rare_classes_get_their_due():
+    examples, test = drawn([150, 150, 150, 5, 5]), drawn([200] * 5, seed=1)
+    plain, corrected = (
+        (logits_of(head, examples, test).argmax(1) == labels_of(test)).reshape(5, -1).mean(1)
+        for head in (ClosedForm(shrinkage=0.25), HEAD)
+    )
+    assert plain[3:].mean() < 0.2 and corrected[3:].mean() > 0.6
+    assert corrected.mean() > plain.mean() + 0.05
+
+
+def test_the_temperature_calibrates_new_examples():
+    examples, test = drawn([100] * 5, spread=2.0), drawn([400] * 5, seed=1, spread=2.0)
+    head = HEAD.over(latents_of(examples), labels_of(examples))
+    temperature = Calibration(0.3).temperature(head, examples, list(latents_of(examples)), {})
+    logits = logits_of(HEAD, examples, test)
+
+    def overconfidence(z):
+        confidence = np.exp(z.max(1) - np.logaddexp.reduce(z, 1))
+        return confidence.mean() - np.mean(z.argmax(1) == labels_of(test))
+
+    assert overconfidence(logits) > 0.1
+    assert abs(overconfidence(logits / temperature)) < 0.05
+
+
+def distance_of(examples, measured):
+    return Calibration(measured).familiarity(examples, list(latents_of(examples))).distance
+
+
+@pytest.mark.parametrize("measured", [None, 0.3])
+def test_unknown_does_not_shrink_as_classes_arrive(measured):
+    good = drawn([200], spread=0.2)
+    defects = [Example(300 + i, 1 + i % 5, e.latent + 0.01) for i, e in enumerate(good[:25])]
+    assert distance_of(good + defects, measured) == distance_of(good, measured) > 0.3
+
+
+def test_labels_on_unknown_frames_widen_it_within_bounds():
+    sitting = drawn([20], spread=0.02)
+    assert distance_of(sitting, 0.3) == 0.3
+    assert distance_of(sitting + drawn([2], 1, 0.3, first_id=50), 0.3) == 0.3
+    assert 0.35 < distance_of(sitting + drawn([5], 1, 0.3, first_id=50), 0.3) <= 0.42
+    assert distance_of(sitting + drawn([5], 1, 5.0, first_id=50), 0.3) == pytest.approx(0.42)
+
+
+@pytest.mark.parametrize(
+    ("reason", "before", "enough"),
+    [
+        ("new class", 0, 32),
+        ("corrections", 1000, 500),
+        ("drift", 1000, 200),
+        ("flush", 1000, 100),
+        ("buffer full", 50_000, 1024),
+    ],
+)
+def test_fine_tuning_waits_for_enough_new_labels(reason, before, enough):
+    due = [
+        FineTuner(FineTuningSettings(), HEAD, FineTunerState(new, before)).is_due(Alarm(reason))
+        for new in (enough - 1, enough + 1)
+    ]
+    assert due == [False, True]
