@@ -91,21 +91,22 @@ def load(model, source, options):
         for key in ("train", "test")
     )
     if options.validate:
-        train, test = validation_split(train, options.validate)
+        out = held_for_validation(train.features, train.labels, options.validate)
+        train, test = train.take(~out), train.take(out)
     return Photos(name, list(data.names), train, test, tuple(found["seconds"]))
 
 
-def validation_split(part, how):
+def held_for_validation(features, labels, how):
     """A third of each class: every third photo, its last photos, or one of three clusters."""
-    out = np.zeros(len(part.labels), bool)
-    for label in np.unique(part.labels):
-        rows = np.flatnonzero(part.labels == label)
+    out = np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
         if how == "clusters":
-            clusters = fcluster(linkage(unit_vectors(part.features[rows]), "ward"), 3, "maxclust")
+            clusters = fcluster(linkage(unit_vectors(features[rows]), "ward"), 3, "maxclust")
             out[rows[clusters == 1 + label % 3]] = True
         else:
             out[rows[::3] if how == "random" else rows[-len(rows) // 3 :]] = True
-    return part.take(~out), part.take(out)
+    return out
 
 
 class Pupil:
@@ -170,7 +171,7 @@ class Pupil:
     def costs(self):
         events = self.driver.context.events
         tunings = [
-            {key: round(e.detail[key], 3) for key in ("steps", "before", "after", "kept")}
+            {key: round(e.detail[key], 3) for key in ("steps", "before", "after", "kept", "reverted")}
             for e in events
             if e.kind == "fine-tuned"
         ]
