@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from edge_cl.device.service.frames import Frame
-from edge_cl.learner.prediction import SURE, Prediction
+from edge_cl.learner.prediction import Prediction
 from edge_cl.records import Array
 
 CAPACITY = 12
@@ -26,7 +26,7 @@ def doubt(prediction: Prediction) -> str | None:
         return None
     if prediction.label is None:
         return "unlike"
-    return "uncertain" if prediction.confidence < SURE else None
+    return "uncertain" if prediction.unsure else None
 
 
 @dataclass(frozen=True)

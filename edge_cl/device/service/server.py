@@ -180,7 +180,8 @@ def serve(
         for load in (live.load_predictor, live.load_embedder):
             load()
             memory.drop_model_pages()
-        importlib.import_module("scipy.linalg")  # or the first label waits for it
+        for module in ("scipy.linalg", "scipy.cluster.hierarchy"):
+            importlib.import_module(module)  # or the first labels wait for it
         live.background.start(governor.pause_reason)
         service.start()
         _favour_prediction()

@@ -148,6 +148,7 @@ class Service:
             "waiting_examples": live.waiting(),
             "postponed_examples": live.postponed(),
             "training": live.background.busy and not paused,
+            "fine_tuning_progress": live.fine_tuning_progress(),
             "paused": paused,
             "to_review": len(self.review),
             "sensors": asdict(self.governor.reading()),

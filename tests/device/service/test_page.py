@@ -5,6 +5,7 @@ EDGE_CL_SCREENSHOT=docs/images/page.png pytest tests/device/service/test_page.py
 
 import io
 import os
+import re
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,6 +27,7 @@ from tests.device.service.helpers import (
     teach,
     write_video,
 )
+from tests.pictures import pictures
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
 expect = playwright.expect
@@ -257,6 +259,35 @@ def test_double_taps_act_once_and_the_dialog_undoes_redoes_and_erases(serve, vis
     press(page, "Undo…")
     press(page, "Redo")
     expect(page.locator("dialog .error")).to_contain_text("gone for good")
+
+
+def test_unsure_is_told_from_unknown_and_each_fine_tuning_is_explained(serve, visit):
+    client = serve()
+    for number, image in enumerate(pictures("red", 16)):  # two names for the same thing
+        post(client, ("cherry", "tomato")[number % 2], encoded(image))
+    teach(client, "blue")
+    photos = [photo("red", seed) for seed in range(1, 20)]
+    torn = next(p for p in photos if client.post("/api/predict", content=p).json()["unsure"])
+    page = visit(client, **PHONE)
+    either = re.compile(r"^Not sure: (cherry or tomato|tomato or cherry)\?$")
+    for content, text in (
+        (torn, either),
+        (photo("green"), "Something new?"),
+        (photo("blue"), "blue"),
+    ):
+        page.locator("#photos").set_input_files([upload("a.png", content)])
+        expect(page.locator("#label")).to_have_text(text)
+    expect(page.locator("figcaption").first).to_have_text(either)
+
+    for after, kept in ((0.9, True), (0.803, False)):
+        report = {"examples": 160, "held_out": 40, "before": 0.8, "after": after, "kept": kept}
+        client.service.live.background.run(lambda w: w.note("fine-tuned", **report))  # noqa: B023
+    expect(page.locator("#outcomes li")).to_have_text(
+        [
+            re.compile(r"^Dropped.*no clear gain: 80\.3% right on 40 .* against 80\.0% before"),
+            re.compile(r"^Kept.*Trained on 160 pictures. It went from 80% to 90% right on 40 "),
+        ]
+    )
 
 
 def test_the_docs_need_no_internet(serve, visit):

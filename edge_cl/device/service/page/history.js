@@ -6,6 +6,7 @@ import { $, button, dialog, el, percent, plural, reporting, toast, whenChanged }
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [190, 40, 10, 10, 38];
 const MEMORY = 12; // labels over which the accuracy is smoothed
+const SHOWN_TRAININGS = 4;
 const DRIFT = ["drift", "forgetting", "corrections", "a class changed"];
 
 function svg(tag, attributes, ...children) {
@@ -61,11 +62,25 @@ function drawChart({ events, width }) {
   $("chart").replaceChildren(chart);
 }
 
+/** What a training of the last stages gained, or why its result is not in use. */
+function outcome({ examples, held_out, before, after, kept, reverted }) {
+  const trained = `Trained on ${plural(examples, "picture")}`;
+  const share = (accuracy) => (percent(before) === percent(after) && before !== after ? `${(100 * accuracy).toFixed(1)}%` : percent(accuracy));
+  const test = `${plural(held_out, "picture")} that it had not trained on`;
+  return kept
+    ? `${trained}. It went from ${share(before)} to ${share(after)} right on ${test}.`
+    : `${trained}, with no clear gain: ${share(after)} right on ${test}, against ${share(before)} before. ${reverted ? "The untrained layers now do best, and are in use again" : "The earlier model stays in use"}.`;
+}
+
 const draw = whenChanged(drawChart);
+const drawOutcomes = whenChanged((events) => $("outcomes").replaceChildren(...events.map((event) =>
+  el("li", {}, el(event.kept ? "span.badge" : "span.badge.more", {}, event.kept ? "Kept" : "Dropped"),
+    " ", el("span.quiet", {}, `At label ${event.seen.toLocaleString()}. `), outcome(event)))));
 
 export function updateHistory(events) {
   $("history").hidden = !events.length;
   if (events.length) draw({ events, width: $("chart").clientWidth });
+  drawOutcomes(events.filter((event) => event.kind === "fine-tuned").slice(-SHOWN_TRAININGS).reverse());
 }
 
 $("rollback").onclick = reporting(async () => {

@@ -3,7 +3,7 @@
 import { undo } from "./actions.js";
 import { call, change } from "./api.js";
 import { known, tinted } from "./palette.js";
-import { $, DOUBLE_TAP_MS, el, percent, plural, reporting, sleep, toast, whenChanged } from "./ui.js";
+import { $, DOUBLE_TAP_MS, eitherOf, el, percent, plural, reporting, sleep, toast, whenChanged } from "./ui.js";
 
 const HOLD_MS = 350;
 const BURST_EVERY_MS = 250;
@@ -42,9 +42,10 @@ function draw() {
   if (!shown) return;
   if ($("view").getAttribute("src") !== shown.image) $("view").src = shown.image;
   const taught = Object.keys(shown.scores).length > 0;
-  $("label").textContent = shown.label ?? (taught ? "Something new?" : "Nothing taught yet");
-  $("confidence").textContent = shown.label === null ? "" : percent(shown.confidence);
-  tinted(verdict, shown.label);
+  $("label").textContent = shown.unsure ? eitherOf(shown.scores) : shown.label ?? (taught ? "Something new?" : "Nothing taught yet");
+  $("label").classList.toggle("long", Boolean(shown.unsure));
+  $("confidence").textContent = shown.label === null || shown.unsure ? "" : percent(shown.confidence);
+  tinted(verdict, shown.unsure ? null : shown.label);
 }
 
 async function follow() {

@@ -6,7 +6,7 @@ import { updateHistory } from "./history.js";
 import { updateLive } from "./live.js";
 import { known } from "./palette.js";
 import { updateReview } from "./review.js";
-import { $, el, plural, reporting, sleep, toast, whenChanged } from "./ui.js";
+import { $, el, percent, plural, reporting, sleep, toast, whenChanged } from "./ui.js";
 
 const POLL_MS = 1500;
 const AFTER_CHANGE_MS = 200;
@@ -21,6 +21,7 @@ function showStatus(status) {
   const problems = Object.values(status.health.problems);
   const waiting = plural(status.waiting_examples, "label");
   if (status.paused) showActivity("Paused", "warn");
+  else if (status.fine_tuning_progress !== null) showActivity(`Training ${percent(status.fine_tuning_progress)}`, "busy");
   else if (status.training || status.waiting_examples) showActivity("Learning", "busy");
   else if (problems.length) showActivity("Needs a look", "warn");
   else showActivity(status.source ? "Watching" : "Ready", "ok");

@@ -3,10 +3,10 @@
 import { undo } from "./actions.js";
 import { change } from "./api.js";
 import { chooseClass, known, tinted } from "./palette.js";
-import { $, button, el, percent, reporting, toast, whenChanged } from "./ui.js";
+import { $, button, eitherOf, el, ranked, reporting, toast, whenChanged } from "./ui.js";
 
 function card(frame) {
-  const [best] = Object.entries(frame.scores).sort((a, b) => b[1] - a[1])[0] ?? [];
+  const [best] = ranked(frame.scores);
   const teach = async (label) => {
     const taught = await change("POST", `api/review/${frame.id}`, { label });
     toast(`Taught as “${taught.label}”.`, { undo: taught.action && (() => undo({ action: taught.action })) });
@@ -14,11 +14,11 @@ function card(frame) {
   const choose = () => chooseClass("What is this?", el("img.large", { src: frame.image, alt: "" }), teach);
   const dismiss = button(".dismiss", "×", reporting(() => change("DELETE", `api/review/${frame.id}`)));
   dismiss.ariaLabel = "Dismiss";
-  const unsure = frame.doubt === "uncertain";
+  const { unsure } = frame;
   return el("figure", {},
     el("img", { src: frame.image, alt: "A frame to review", onclick: choose }),
     dismiss,
-    el("figcaption.quiet", {}, unsure ? `${percent(frame.confidence)} sure` : "Unlike any class"),
+    el("figcaption.quiet", {}, unsure ? eitherOf(frame.scores) : "Unlike any class"),
     el("div.chips", {},
       unsure && tinted(button(".chip", `✓ ${best}`, reporting(() => teach(best))), best),
       button(".chip", unsure ? "Other" : "Name it", choose)));

@@ -3,6 +3,9 @@
 export const $ = (id) => document.getElementById(id);
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+/** The names of the classes, the likeliest first. */
+export const ranked = (scores) => Object.keys(scores).sort((a, b) => scores[b] - scores[a]);
+export const eitherOf = (scores) => `Not sure: ${ranked(scores).slice(0, 2).join(" or ")}?`;
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 export const DOUBLE_TAP_MS = 400;
