@@ -17,11 +17,11 @@ from edge_cl.model.bundle import Bundle
 from edge_cl.model.full_integer import to_full_integer
 from edge_cl.model.litert import Interpreter
 from edge_cl.model.predictor import Predictor
-from edge_cl.model.quantise import quantise
+from edge_cl.model.quantise import quantise, with_corrected_head
 from edge_cl.model.schema_graph import SchemaGraph
 from edge_cl.model.templates import fill
 from edge_cl.model.unknown_class import UnknownRule, unknown_name, with_unknown_class
-from edge_cl.records import Array
+from edge_cl.records import ADAM, Array
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ def _estimated_agreement(
     stored: Sequence[TaughtImage],
     features: Array,
     scores: Array,
-    precision: Precision,
+    corrected: bool,
 ) -> Array:
     """Whether each stored image that can be held out keeps its label, as a new photo would."""
     ids, labels, images = (np.array(column) for column in zip(*stored, strict=True))
@@ -114,7 +114,7 @@ def _estimated_agreement(
         return np.zeros(0, bool)
     images, features, scores = images[usable], features[usable], scores[usable]
     rounded = graph.run(graph.head.inputs[0], images)
-    if precision == "full-integer":  # its head's bias makes up for the mean error
+    if corrected:  # the head's bias makes up for the mean error
         rounded += (features - rounded).mean(0)
     # The file itself must agree too, since it may round its own head.
     in_file = _probabilities(quantised, list(images))[:, : scores.shape[1]].argmax(1)
@@ -161,13 +161,17 @@ def export(
         )
     agrees = np.zeros(0, bool)
     if precision != "float":
-        exact, convert = content, quantise if precision == "int8" else to_full_integer
-        content = convert(exact, np.stack(images[1::2]))
+        # Bundles without Adam keep the int8 file that earlier releases made of them.
+        corrected = precision == "full-integer" or ADAM in bundle.manifest.abilities
+        exact, calibration = content, np.stack(images[1::2])
+        content = (quantise if precision == "int8" else to_full_integer)(exact, calibration)
+        if corrected and precision == "int8":
+            content = with_corrected_head(content, calibration, features[1::2])
         if new_images:
             first, second = (_probabilities(x, new_images).argmax(1) for x in (exact, content))
             agrees = first == second
         else:
-            agrees = _estimated_agreement(content, stored, features[1:], scores[1:], precision)
+            agrees = _estimated_agreement(content, stored, features[1:], scores[1:], corrected)
     agreement = float(agrees.mean()) if len(agrees) else None
     if agreement is not None and agreement < _POOR_AGREEMENT:
         log.warning(

@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_cl.errors import require
 from edge_cl.model.litert import default_threads
+from edge_cl.model.schema_graph import SchemaGraph
 from edge_cl.records import Array
 
 
@@ -41,3 +42,12 @@ def quantise(content: bytes, images: Array) -> bytes:
     operations = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MAX_POOL_2D")
     quantiser = new_quantiser(content, r"^(?!head\.)", operations)
     return quantised(quantiser, calibrate(quantiser, images))
+
+
+def with_corrected_head(content: bytes, images: Array, features: Array) -> bytes:
+    """An int8 model whose head's bias makes up for the mean error in the `features` of `images`."""
+    graph = SchemaGraph(content)
+    rounded, kernel, bias = graph.head.inputs
+    error = (graph.run(rounded, images) - features).mean(0)
+    graph.set_values(bias, (graph.values(bias) - graph.values(kernel) @ error).astype("<f4"))
+    return graph.content()

@@ -128,3 +128,20 @@ def test_a_model_with_an_operation_that_stays_float_is_refused_by_its_name(
     with pytest.raises(EdgeCLError, match=r"needs .*MAX_POOL_2D.*Use --int8"):
         export_starter("full-integer")
     assert not (tmp_path / "full-integer").exists()
+
+
+@PRECISIONS
+def test_the_heads_bias_makes_up_for_a_ready_models_rounding(precision, tmp_path):
+    """This head scores both classes alike on the one image, and magnifies any error."""
+    pytest.importorskip("ai_edge_quantizer")
+    bundle, image = ready_bundle("mobilenetv4-small"), synthetic_image(224)
+    weights, predictor = open_model(bundle).initial_weights(), Predictor(bundle, threads=1)
+    predictor.load(weights, [])
+    features = predictor.features(image)
+    kernel = np.random.default_rng(0).normal(0, 3, (len(features), 2)).astype(np.float32)
+    weights |= {HEAD_KERNEL: kernel, HEAD_BIAS: -features @ kernel}
+    small = export(
+        bundle, weights, {"a": 0, "b": 1}, [TaughtImage(0, 0, image)], tmp_path, precision
+    )
+    (found,) = outputs(small, [image]).astype(float)
+    assert found[0] / found.sum() == pytest.approx(0.5, abs=0.03)
