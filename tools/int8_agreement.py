@@ -20,6 +20,7 @@ from edge_cl.model.litert import Interpreter
 from edge_cl.model.ready import open_bundle
 
 TAUGHT, TESTED = 240, 200
+KINDS = ["int8", "full_integer"]
 
 
 def sample(folder: Path, count: int) -> list[Path]:
@@ -33,7 +34,7 @@ def labels(export: Export, images: list[np.ndarray]) -> np.ndarray:
     return np.array(export.classes)[best]
 
 
-def row(model: str, data: Path, scratch: Path, fine_tune: bool) -> list[str]:
+def row(model: str, data: Path, scratch: Path, fine_tune: bool, kinds: list[str]) -> list[str]:
     bundle = open_bundle(model)
     taught, tested = sample(data / "train", TAUGHT), sample(data / "test", TESTED)
     images = [to_pixels(path, bundle.manifest.input_shape) for path in tested]
@@ -42,7 +43,7 @@ def row(model: str, data: Path, scratch: Path, fine_tune: bool) -> list[str]:
         learner.learn(taught, [path.parent.name for path in taught], fine_tune=fine_tune)
         exact = labels(learner.export(scratch / "float"), images)
         cells = [f"`{model}`", data.name, f"{100 * np.mean(exact == truth):.1f}"]
-        for option in ("int8", "full_integer"):
+        for option in kinds:
             export = learner.export(scratch / option, **{option: True})
             found = labels(export, images)
             accuracy, agreement = np.mean(found == truth), np.mean(found == exact)
@@ -58,11 +59,13 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("data", nargs="+", type=Path)
     parser.add_argument("--fine-tune", action="store_true", help="train the last stages too")
+    parser.add_argument("--only", choices=KINDS, help="measure one kind of export")
     options = parser.parse_args()
-    print("| model | photos | float | `--int8` | agreement | `--full-integer` | agreement |")
+    kinds = [options.only] if options.only else KINDS
+    print("| model | photos | float |", *(f"{kind} | agreement (reported) |" for kind in kinds))
     for data in options.data:
         with tempfile.TemporaryDirectory() as folder:
-            cells = row(options.model, data, Path(folder), options.fine_tune)
+            cells = row(options.model, data, Path(folder), options.fine_tune, kinds)
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -118,6 +118,7 @@ def _fine_tuning_result(report: Mapping[str, Any]) -> str:
     return (
         f"{outcome}: {report['before']:.1%} right before and {report['after']:.1%} after, "
         f"on {report['held_out']} held-out examples."
+        f"{' The untrained layers are in use again.' if report['reverted'] else ''}"
     )
 
 

@@ -249,7 +249,8 @@ class Driver:
         )
         report, winner = yield from tuner.run(model, self.layers, self._exemplars(), latent, rng)
         if winner:
-            yield from tuner.compute_features(model, winner, self.history.alive(), latent)
+            if winner.trained_on:
+                yield from tuner.compute_features(model, winner, self.history.alive(), latent)
             self.layers.set_state(winner.weights)
             self.layers.state.features = winner.features
             self.recount()

@@ -14,7 +14,6 @@ from edge_cl.learner.intake import Receipt, take_in
 from edge_cl.learner.learner import Learner
 from edge_cl.learner.opening import Options, open_session
 from edge_cl.learner.session import Session, settle
-from edge_cl.learning.familiarity import near_duplicate_distance
 from edge_cl.model.backends import BundleModel, open_model
 from edge_cl.names import class_name
 from edge_cl.state.images import KeptImage
@@ -130,7 +129,7 @@ class LiveLearner:
     def threshold(self) -> float:
         """The cosine distance between features within which frames are near-duplicates."""
         if measured := self._session.predictor.bundle.spec.unknown_distance:
-            return near_duplicate_distance(measured)
+            return measured / 3
         current = self._session.predictor.current
         return current[0].familiarity.distance if current else 0.0
 

@@ -10,8 +10,8 @@ from edge_cl.learning.closed_form import ClosedForm
 from edge_cl.learning.familiarity import (
     Familiarity,
     fitted_distance,
-    near_duplicate_distance,
     novelties,
+    sitting_distance,
 )
 from edge_cl.records import Array, Example
 
@@ -62,7 +62,7 @@ class Calibration:
         """From examples that the head was fitted without. `held` is what fine-tuning has decided."""
         state, count = self.state, sum(head.moments.counts.values())
         if count <= _ALWAYS_FITTED_UP_TO or count >= _GROWTH * state.fitted_at:
-            distance = near_duplicate_distance(self.unknown_distance)
+            distance = sitting_distance(self.unknown_distance)
             found = held_out.score(
                 head, examples, np.array(features), held_out.hold_out(examples, distance, held)
             )

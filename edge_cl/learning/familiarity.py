@@ -22,9 +22,9 @@ def unit_vectors(features: Array) -> Array:
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12))
 
 
-def near_duplicate_distance(measured: float | None) -> float:
-    """Within it, two images count as views from one sitting."""
-    return 0.36 * (measured or DEFAULT_DISTANCE)
+def sitting_distance(measured: float | None) -> float:
+    """Within it, two images of a class may be views from one sitting."""
+    return 0.7 * (measured or DEFAULT_DISTANCE)
 
 
 def novelties(ids: Sequence[int], features: Array, known: Mapping[int, float]) -> dict[int, float]:

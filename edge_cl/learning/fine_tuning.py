@@ -10,14 +10,14 @@ import numpy as np
 from edge_cl.learning import adam_training, held_out
 from edge_cl.learning.batches import labels_of, latents_of
 from edge_cl.learning.closed_form import ClosedForm
-from edge_cl.learning.familiarity import near_duplicate_distance
+from edge_cl.learning.familiarity import sitting_distance
 from edge_cl.learning.layers_in_use import LayersInUse
 from edge_cl.learning.parts import Alarm
 from edge_cl.learning.settings.auto import FineTuningSettings
 from edge_cl.records import Array, Example, TunableModel, Weights, is_finite
 
-_URGENT = {"drift": 0.4, "a class changed": 0.4, "flush": 0.2}  # these wait for less growth
-_MOST_NEW = 1024  # that many labels are enough, however many came before
+_URGENT = {"drift": 0.5, "a class changed": 0.5, "flush": 0.1}  # these wait for less growth
+_MOST_NEW = 2048  # that many labels are enough, however many came before
 _FEWEST_STEPS = 60
 _EXAMPLES_PER_PAUSE = 16
 
@@ -36,7 +36,7 @@ class FineTunerState:
 
 @dataclass(frozen=True)
 class Candidate:
-    """Trained layers, the `features` that they give by id, and the ids that they were trained on."""
+    """Layers, the `features` that they give by id, and the ids that they were trained on."""
 
     weights: Weights
     features: dict[int, Array]
@@ -69,27 +69,26 @@ class FineTuner:
         latent_of: Callable[[int], Array | None],
         rng: np.random.Generator,
     ) -> Generator[None, None, tuple[dict[str, Any], Candidate | None]]:
-        """Returns a report, and the candidate if it won. With too few to judge by, both are empty."""
+        """Returns a report, and the layers that should replace those in use, if any should.
+
+        With too few to judge by, both are empty, and the next alarm tries again.
+        """
         state, settings, self.progress = self.state, self.settings, 0.0
-        new, distance = state.new, near_duplicate_distance(model.spec.unknown_distance)
+        new, distance = state.new, sitting_distance(model.spec.unknown_distance)
         held = held_out.hold_out(rehearsed, distance, state.held)
         training = [example for example in rehearsed if not held[example.id]]
         judged_by = len(rehearsed) - len(training)
         if judged_by < settings.min_held_out or len(set(labels_of(training).tolist())) < 2:
-            state.before, state.new = state.before + new, 0
             return {}, None
         state.held, steps = held, 0
-        in_use = np.array(layers.features(rehearsed))
-        # Layers that are trained already have only the new labels to catch up with.
-        unseen = min(new, len(training)) if layers.trained else len(training)
-        most = math.ceil(settings.passes * unseen / model.spec.batch_size)
+        most = math.ceil(settings.passes * len(training) / model.spec.batch_size)
         most = min(max(most, _FEWEST_STEPS), settings.max_steps)
-        rows = np.array([not held[example.id] for example in rehearsed])
         layers.unload()
         try:
+            # Starting from the layers in use would favour the classes that came first.
             model.set_state(
                 adam_training.with_class_mean_head(
-                    layers.weights, in_use[rows], labels_of(training)
+                    model.initial_weights(), latents_of(training), labels_of(training)
                 )
             )
             for _ in adam_training.train(model, training, latent_of, most, settings, rng):
@@ -102,9 +101,12 @@ class FineTuner:
         candidate = Candidate(weights, {}, [example.id for example in training])
         if is_finite(weights):
             yield from self.compute_features(model, candidate, rehearsed, latent_of)
+        in_use = np.array(layers.features(rehearsed)) if layers.trained else None
         report = {"steps": steps, "examples": len(training), "held_out": judged_by}
-        report |= self._judge(candidate, rehearsed, in_use if layers.trained else None)
+        report |= self._judge(candidate, rehearsed, in_use)
         state.before, state.new = state.before + new, state.new - new
+        if report["reverted"]:
+            return report, Candidate(model.initial_weights(), {}, [])
         return report, candidate if report["kept"] else None
 
     def compute_features(
@@ -127,18 +129,24 @@ class FineTuner:
     def _judge(
         self, candidate: Candidate, rehearsed: Sequence[Example], in_use: Array | None
     ) -> dict[str, Any]:
-        """It must beat the untrained layers, and those in use. `before` is the better of the two."""
-        held, untrained = self.state.held, latents_of(rehearsed)
-        rivals = [
-            found
-            for features in (untrained, in_use)
-            if features is not None
-            and (found := held_out.score(self.head, rehearsed, features, held))
-        ]
+        """It must beat the untrained layers, and those in use. `before` is the better of the two.
+
+        Otherwise the untrained layers come back, if they beat those in use on today's classes.
+        """
+
+        def score(features: Array | None) -> held_out.HeldOutScore | None:
+            if features is None:
+                return None
+            return held_out.score(self.head, rehearsed, features, self.state.held)
+
         rows = np.array([candidate.features.get(e.id, e.latent) for e in rehearsed])
-        own = held_out.score(self.head, rehearsed, rows, held) if candidate.features else None
+        own = score(rows if candidate.features else None)
+        untrained, current = score(latents_of(rehearsed)), score(in_use)
+        rivals = [rival for rival in (untrained, current) if rival]
+        kept = own is not None and all(map(own.beats, rivals))
         return {
             "before": max((rival.accuracy for rival in rivals), default=0.0),
             "after": own.accuracy if own else 0.0,
-            "kept": own is not None and all(map(own.beats, rivals)),
+            "kept": kept,
+            "reverted": bool(not kept and untrained and current and untrained.beats(current)),
         }

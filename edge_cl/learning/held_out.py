@@ -18,7 +18,7 @@ from edge_cl.records import Array, Example
 
 _SHARE = 0.15
 _MOST_OF_A_CLASS = 0.5  # that is held out. A larger group is split, unless it is a burst.
-_BURST = 0.15  # of the distance within which examples are near-duplicates
+_BURST = 0.08  # of the distance within which examples are near-duplicates
 _TEMPERATURES = np.geomspace(0.5, 4, 43)
 _TRUST_IN_ONE = 4.0  # a prior on the temperature's logarithm, for when few are held out
 

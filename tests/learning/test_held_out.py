@@ -82,7 +82,7 @@ def test_rare_classes_get_their_due():
 
 
 def test_the_temperature_calibrates_new_examples():
-    examples, test = drawn([100] * 5, spread=2.0), drawn([400] * 5, seed=1, spread=2.0)
+    examples, test = drawn([200] * 5, spread=3.0), drawn([400] * 5, seed=1, spread=3.0)
     head = HEAD.over(latents_of(examples), labels_of(examples))
     temperature = Calibration(0.3).temperature(head, examples, list(latents_of(examples)), {})
     logits = logits_of(HEAD, examples, test)
@@ -118,10 +118,10 @@ def test_labels_on_unknown_frames_widen_it_within_bounds():
     ("reason", "before", "enough"),
     [
         ("new class", 0, 32),
-        ("corrections", 1000, 500),
-        ("drift", 1000, 200),
+        ("corrections", 1000, 1000),
+        ("drift", 1000, 500),
         ("flush", 1000, 100),
-        ("buffer full", 50_000, 1024),
+        ("buffer full", 50_000, 2048),
     ],
 )
 def test_fine_tuning_waits_for_enough_new_labels(reason, before, enough):

@@ -9,7 +9,7 @@ from edge_cl.config import Count, Momentum, Positive, Section, Share
 
 class FineTuningSettings(Section):
     enabled: bool = True
-    growth: Positive = 0.5
+    growth: Positive = 1.0
     min_held_out: Count = 32
     rate: Positive = 4e-4
     passes: Positive = 3.0
