@@ -25,6 +25,8 @@ class Sizes(Protocol):
     @property
     def latent_size(self) -> int: ...
     @property
+    def feature_size(self) -> int: ...
+    @property
     def roles(self) -> Mapping[str, object]: ...
     @property
     def cost(self) -> _Cost: ...
@@ -36,41 +38,60 @@ _FROZEN_COPIES = 3
 _STATE_COPIES = 10
 _ACTIVATION_COPIES = 2.5
 _LATENT_COPIES = 3
+_IN_USE_COPIES = 1.7  # of the state of a model that learns at two speeds, which holds Adam's too
+_FINE_TUNING_COPIES = 1.2  # of that state and the activations
+_COVARIANCE_COPIES = 6
 _DEFAULT_MEMORY = {"size": 2000, "postponed": 1024}
 
 
-def _memory_parts(manifest: Sizes, settings: Mapping[str, Any], backend: str) -> dict[str, float]:
+def _memory_parts(
+    manifest: Sizes, settings: Mapping[str, Any], backend: str, strategy: str
+) -> dict[str, float]:
     cost, memory = manifest.cost, _DEFAULT_MEMORY | dict(settings.get("memory") or {})
-    examples = int(memory["size"]) + int(memory["postponed"])
-    latent_bytes = manifest.latent_size * (2 if "embed" in manifest.roles else 1)
-    training_bytes = cost.state_bytes * _STATE_COPIES + cost.activation_bytes * _ACTIVATION_COPIES
-    return {
-        "the program": _PROGRAM_MB[backend],
-        "frozen layers": cost.frozen_bytes * _FROZEN_COPIES / 1e6,
-        "training": training_bytes / 1e6,
-        "remembered examples": examples * latent_bytes * _LATENT_COPIES / 1e6,
-    }
+    remembered = (int(memory["size"]) + int(memory["postponed"])) * _LATENT_COPIES
+    if strategy == "auto" and "adam" in manifest.roles:  # it remembers features, not latents
+        size = manifest.feature_size
+        learning = {
+            "the model in use": cost.state_bytes * _IN_USE_COPIES
+            + 8 * size**2 * _COVARIANCE_COPIES,
+            "remembered examples": remembered * size * 2,
+            "fine-tuning": (cost.state_bytes + cost.activation_bytes) * _FINE_TUNING_COPIES,
+        }
+    else:
+        width = 2 if "embed" in manifest.roles else 1
+        learning = {
+            "training": cost.state_bytes * _STATE_COPIES
+            + cost.activation_bytes * _ACTIVATION_COPIES,
+            "remembered examples": remembered * manifest.latent_size * width,
+        }
+    parts = {"frozen layers": cost.frozen_bytes * _FROZEN_COPIES, **learning}
+    return {"the program": _PROGRAM_MB[backend]} | {part: n / 1e6 for part, n in parts.items()}
 
 
 def estimate_memory_mb(
-    manifest: Sizes, settings: Mapping[str, Any], backend: str = "litert"
+    manifest: Sizes, settings: Mapping[str, Any], backend: str = "litert", strategy: str = "auto"
 ) -> float:
     """The peak resident memory of a service that trains and predicts, with its memories full."""
-    return sum(_memory_parts(manifest, settings, backend).values())
+    return sum(_memory_parts(manifest, settings, backend, strategy).values())
 
 
 _ADVICE = {
     "training": "build with `--trainable head`, or a smaller `--batch-size` or `--input`",
+    "the model in use": "use `--model mobilenetv4-small`",
     "frozen layers": "build a smaller network",
     "remembered examples": "lower `memory.size` and `memory.postponed` in the settings",
 }
 
 
-def check_fits(board: Board, manifest: Sizes, settings: Mapping[str, Any]) -> None:
-    parts = _memory_parts(manifest, settings, board.backend)
+def check_fits(
+    board: Board, manifest: Sizes, settings: Mapping[str, Any], strategy: str = "auto"
+) -> bool:
+    """Raises unless the model fits. Returns False if it fits only without fine-tuning."""
+    parts = _memory_parts(manifest, settings, board.backend, strategy)
+    fine_tuning = parts.pop("fine-tuning", 0.0)
     if (needed := sum(parts.values())) <= board.memory_budget_mb:
-        return
-    largest_first = sorted(_ADVICE, key=parts.__getitem__, reverse=True)
+        return needed + fine_tuning <= board.memory_budget_mb
+    largest_first = sorted(_ADVICE.keys() & parts, key=parts.__getitem__, reverse=True)
     advice = [_ADVICE[part] for part in largest_first if parts[part] > needed / 20]
     if board.backend == "tensorflow":
         advice.append("set `backend: litert` in the profile")

@@ -20,9 +20,9 @@ SECOND_MOMENT = VELOCITY + "squared:"
 PROJECTOR = "projector:"
 """Prefix of OWM's entries in a model's state."""
 OWM, COSINE, DISTILLATION, INPUT_GRADIENTS = "owm", "cosine", "distillation", "input_gradients"
-"""The abilities: further training signatures, which `build --for-strategy` adds to a bundle."""
+"""Further update rules, each a training signature, which `build --for-strategy` adds to a bundle."""
 ADAM = "adam"
-"""The ability to take Adam steps. Its extras, each of shape (1,), are `clip_norm`,
+"""Adam's update rule. Its extras, each of shape (1,), are `clip_norm`,
 `label_smoothing` and `head_rate_scale`; the caller corrects the bias in `learning_rate`."""
 MASKED = -1e9
 """The logit offset that takes a class slot out of a softmax."""
@@ -82,7 +82,7 @@ class Step:
     `min(learning_rate, step_limit * cross-entropy / |gradient|^2)`, Polyak's step size.
     BatchNorm's statistics move towards the batch's at `norm_rate`, or at their own if higher.
 
-    With an `ability`, that signature's rule applies in place of this one. `extras` feeds its own
+    An `update_rule` applies in place of this one. `extras` feeds its own
     inputs (a matrix has a row per example), and `outputs` receives what it gives beside the loss.
     """
 
@@ -97,7 +97,7 @@ class Step:
     weights: Array | None = None
     noise_seed: int = 0
     extras: Mapping[str, Array] = field(default_factory=dict)
-    ability: str | None = None
+    update_rule: str | None = None
     outputs: dict[str, Array] = field(default_factory=dict)
 
 
@@ -115,7 +115,7 @@ class ModelSpec:
     max_classes: int
     feature_size: int
     head_only: bool
-    abilities: frozenset[str] = frozenset()
+    update_rules: frozenset[str] = frozenset()
     pixel_shape: tuple[int, int, int] | None = None
     convolutional: bool = False
     latent_map: tuple[int, int, int] | None = None
@@ -160,7 +160,7 @@ class TunableModel(Model, Protocol):
         """Free the memory that training takes, and go back to the initial weights."""
 
 
-def at_rest(state: Mapping[str, Array]) -> Weights:
+def without_velocities(state: Mapping[str, Array]) -> Weights:
     """A model's state without the optimiser's velocities."""
     return {name: value for name, value in state.items() if not name.startswith(VELOCITY)}
 

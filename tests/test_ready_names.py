@@ -13,7 +13,7 @@ from edge_cl.board_memory import estimate_memory_mb
 from edge_cl.boards import board_names, load_board
 from edge_cl.cli.main import app
 from edge_cl.cli.options import MODEL_HELP
-from edge_cl.device.model_choice import SMALL_MODEL, model_for
+from edge_cl.device.model_choice import SMALL_MODEL, model_for, plan_service
 from edge_cl.model import ready
 from edge_cl.model.bundle import Bundle
 from tests.device.kit.stubs import use_index, write_index
@@ -143,3 +143,11 @@ def test_every_board_gets_a_model_and_one_too_small_for_the_default_gets_the_sma
     for spare_mb, expected in ((1, None), (-1, SMALL_MODEL)):
         board = load_board("pi-4").model_copy(update={"memory_budget_mb": budget_mb + spare_mb})
         assert model_for(board, None) == expected
+
+
+@pytest.mark.parametrize(
+    ("board", "plan"), [("pi-zero-2w", (SMALL_MODEL, False)), ("pi-4", (None, True))]
+)
+def test_a_board_fine_tunes_only_if_its_memory_allows(board, plan, tmp_path, caplog):
+    assert plan_service(load_board(board), tmp_path / "new", None) == plan
+    assert ("only its head learns" in caplog.text) != plan[1]

@@ -54,14 +54,14 @@ def costs(folder: Path) -> list[float | None]:
     images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     predictor.load(weights := model.initial_weights(), [0, 1])
     predicting_ms, predicting_mb = best_ms(lambda: predictor.features(images[0]), 15), peak_mb()
-    if ADAM not in bundle.spec.abilities:
+    if ADAM not in bundle.spec.update_rules:
         return [predicting_ms, None, predicting_mb, None]
     latents, features_of = model.embed(images), model.feature_extractor(weights)
     features_of(latents)
     offsets = np.where(np.arange(bundle.spec.max_classes) < 2, 0, MASKED)
     extras = {"clip_norm": 1.0, "label_smoothing": 0.1, "head_rate_scale": 10.0}
     arrays = {name: np.array([value], np.float32) for name, value in extras.items()}
-    step = Step(latents, np.arange(len(images)) % 2, offsets, 1e-4, ability=ADAM, extras=arrays)
+    step = Step(latents, np.arange(len(images)) % 2, offsets, 1e-4, update_rule=ADAM, extras=arrays)
     step_ms = best_ms(lambda: model.train(step), 7)
     model.get_weights()
     return [predicting_ms, step_ms, predicting_mb, peak_mb()]

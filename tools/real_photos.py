@@ -171,7 +171,10 @@ class Pupil:
     def costs(self):
         events = self.driver.context.events
         tunings = [
-            {key: round(e.detail[key], 3) for key in ("steps", "before", "after", "kept", "reverted")}
+            {
+                key: round(e.detail[key], 3)
+                for key in ("steps", "before", "after", "kept", "reverted")
+            }
             for e in events
             if e.kind == "fine-tuned"
         ]

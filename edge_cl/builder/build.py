@@ -54,7 +54,7 @@ class Recipe:
     pretraining: Pretraining | None = None
     saved_model: bool = True
     seed: int = 0
-    abilities: Sequence[str] = ()
+    update_rules: Sequence[str] = ()
 
 
 def _keras_model(recipe: Recipe, data: Dataset | None) -> tuple[Any, str | None]:
@@ -178,6 +178,6 @@ def build(recipe: Recipe, out: Path, progress: Progress = lambda done, total: No
             numbered_outputs=numbered,
             exemplars=exemplars,
             saved_model=recipe.saved_model,
-            abilities=recipe.abilities,
+            update_rules=recipe.update_rules,
         )
     return Bundle.open(out)

@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from edge_cl.builder import step
-from edge_cl.builder.abilities import ABILITIES
-from edge_cl.builder.abilities.trace import Maths, Pass, Tensors, Trace
 from edge_cl.builder.network import INPUT, Node, Norm, Shape, Split
 from edge_cl.builder.trainable import LOGITS, head_node, state_shapes
+from edge_cl.builder.update_rules import UPDATE_RULES
+from edge_cl.builder.update_rules.trace import Maths, Pass, Tensors, Trace
 from edge_cl.model.bundle import state_key
 from edge_cl.model.saved_model import literal_path
 from edge_cl.records import HEAD_BIAS, PROJECTOR, Array
@@ -216,7 +216,7 @@ class _Signatures:
             self.state[name].assign(value)
         return {"loss": loss}
 
-    def ability(self, name: str) -> Callable[..., Tensors]:
+    def update_rule(self, name: str) -> Callable[..., Tensors]:
         def train(**inputs: Any) -> Tensors:
             split, shares = self.split, inputs["weights"] / tf.reduce_sum(inputs["weights"])
 
@@ -236,7 +236,7 @@ class _Signatures:
 
             state = {key: tf.identity(variable) for key, variable in self.state.items()}
             trace = Trace(_MATHS, split, head_node(split), state, inputs, shares, forward)
-            outputs, new = ABILITIES[name].train(trace)
+            outputs, new = UPDATE_RULES[name].train(trace)
             for key, value in new.items():
                 self.state[key].assign(value)
             return outputs
@@ -252,8 +252,10 @@ class _Signatures:
         return {"head_bias": values[self.keys[HEAD_BIAS]]}
 
 
-def save_model(split: Split, batch_size: int, folder: Path, abilities: Sequence[str] = ()) -> None:
-    all_state = state_shapes(split, abilities)
+def save_model(
+    split: Split, batch_size: int, folder: Path, update_rules: Sequence[str] = ()
+) -> None:
+    all_state = state_shapes(split, update_rules)
     signatures, size = _Signatures(split, all_state), sum(split.cut_sizes)
 
     def trace(function: Any, shapes: Mapping[str, Shape], dtype: Any = tf.float32) -> Any:
@@ -268,9 +270,9 @@ def save_model(split: Split, batch_size: int, folder: Path, abilities: Sequence[
         "get_state": trace(signatures.get_state, {"token": (1,)}),
         "set_state": trace(signatures.set_state, state),
     }
-    for name in abilities:
-        inputs = step.train_inputs(split, batch_size) | ABILITIES[name].inputs(split, batch_size)
-        traced[f"train_{name}"] = trace(signatures.ability(name), inputs)
+    for name in update_rules:
+        inputs = step.train_inputs(split, batch_size) | UPDATE_RULES[name].inputs(split, batch_size)
+        traced[f"train_{name}"] = trace(signatures.update_rule(name), inputs)
     if split.frozen:
         images: Any = (None, *split.network.input_shape)
         traced["embed"] = trace(signatures.embed, {"images": images}, tf.uint8)

@@ -22,12 +22,12 @@ class Window:
     dilation: Pair = (1, 1)
     same: bool = False
 
-    def reach(self, axis: int) -> int:
+    def span(self, axis: int) -> int:
         return (self.size[axis] - 1) * self.dilation[axis] + 1
 
     def output(self, height: int, width: int) -> Pair:
         rows, columns = (
-            math.ceil((length if self.same else length - self.reach(axis) + 1) / self.stride[axis])
+            math.ceil((length if self.same else length - self.span(axis) + 1) / self.stride[axis])
             for axis, length in enumerate((height, width))
         )
         return rows, columns
@@ -35,7 +35,7 @@ class Window:
     def padding(self, height: int, width: int) -> tuple[Pair, Pair]:
         """Zeros before and after each axis. As in TensorFlow, an odd one goes after."""
         rows, columns = (
-            max((out - 1) * self.stride[axis] + self.reach(axis) - length, 0)
+            max((out - 1) * self.stride[axis] + self.span(axis) - length, 0)
             for axis, (length, out) in enumerate(
                 zip((height, width), self.output(height, width), strict=True)
             )

@@ -6,12 +6,12 @@ from itertools import accumulate
 import numpy as np
 
 from edge_cl.builder import flatbuffer, graph, step
-from edge_cl.builder.abilities import ABILITIES, adam, owm
-from edge_cl.builder.abilities.trace import Maths, Pass, Tensors, Trace
 from edge_cl.builder.graph import Signature, Tensor, Variable, constant
 from edge_cl.builder.lowering import passes
 from edge_cl.builder.lowering.context import Context
 from edge_cl.builder.network import Node, Shape, Split
+from edge_cl.builder.update_rules import UPDATE_RULES, adam, owm
+from edge_cl.builder.update_rules.trace import Maths, Pass, Tensors, Trace
 from edge_cl.model.bundle import state_key
 from edge_cl.records import (
     ADAM,
@@ -34,10 +34,10 @@ def head_node(split: Split) -> Node:
     return Node(LOGITS, "dense", (network.features,), shape, kernel=HEAD_KERNEL, bias=HEAD_BIAS)
 
 
-def state_shapes(split: Split, abilities: Sequence[str]) -> dict[str, Shape]:
+def state_shapes(split: Split, update_rules: Sequence[str]) -> dict[str, Shape]:
     """All the state, in the manifest's order."""
-    projectors = owm.projector_shapes(split, head_node(split)) if OWM in abilities else {}
-    moments = adam.second_moment_shapes(split) if ADAM in abilities else {}
+    projectors = owm.projector_shapes(split, head_node(split)) if OWM in update_rules else {}
+    moments = adam.second_moment_shapes(split) if ADAM in update_rules else {}
     return step.state_shapes(split) | projectors | moments
 
 
@@ -123,10 +123,10 @@ _MATHS = Maths(
 )
 
 
-def _ability(
+def _update_rule(
     split: Split, variables: Mapping[str, Variable], batch_size: int, name: str
 ) -> Signature:
-    shapes = step.train_inputs(split, batch_size) | ABILITIES[name].inputs(split, batch_size)
+    shapes = step.train_inputs(split, batch_size) | UPDATE_RULES[name].inputs(split, batch_size)
     inputs = {key: Tensor(shape) for key, shape in shapes.items()}
     shares = inputs["weights"] / inputs["weights"].sum(0)
     noise = {key: inputs["noise"].narrow(1, *span) for key, span in split.noise_spans.items()}
@@ -136,7 +136,7 @@ def _ability(
         return Pass(values, context.statistics, passes.forward(nodes, values, context))
 
     trace = Trace(_MATHS, split, head_node(split), _read(variables), inputs, shares, forward)
-    outputs, new = ABILITIES[name].train(trace)
+    outputs, new = UPDATE_RULES[name].train(trace)
     effects = [variables[key].assign(x) for key, x in new.items()]
     return Signature(inputs, outputs, effects, _STAGE_BYTES)
 
@@ -173,8 +173,10 @@ def _zero_velocities(names: Iterable[str], weights: Mapping[str, Tensor]) -> dic
     }
 
 
-def _variables(split: Split, abilities: Sequence[str]) -> dict[str, Variable]:
-    return {name: Variable(name, shape) for name, shape in state_shapes(split, abilities).items()}
+def _variables(split: Split, update_rules: Sequence[str]) -> dict[str, Variable]:
+    return {
+        name: Variable(name, shape) for name, shape in state_shapes(split, update_rules).items()
+    }
 
 
 def _state_signatures(variables: Mapping[str, Variable]) -> dict[str, Signature]:
@@ -188,9 +190,9 @@ def _state_signatures(variables: Mapping[str, Variable]) -> dict[str, Signature]
     }
 
 
-def trainable_model(split: Split, batch_size: int, abilities: Sequence[str] = ()) -> bytes:
+def trainable_model(split: Split, batch_size: int, update_rules: Sequence[str] = ()) -> bytes:
     """A fresh interpreter of this file holds the network's weights and zero velocities."""
-    variables = _variables(split, abilities)
+    variables = _variables(split, update_rules)
     initial = {name: constant(split.network.weights[name], name) for name in split.weight_names}
     initial |= _zero_velocities(variables, initial)
     initial |= {n: _identity(v.shape[0]) for n, v in variables.items() if n.startswith(PROJECTOR)}
@@ -199,17 +201,20 @@ def trainable_model(split: Split, batch_size: int, abilities: Sequence[str] = ()
         "infer_one": _infer(split, variables, 1),
         "train": _train(split, variables, batch_size, plain=False),
         "train_plain": _train(split, variables, batch_size, plain=True),
-        **{f"train_{name}": _ability(split, variables, batch_size, name) for name in abilities},
+        **{
+            f"train_{name}": _update_rule(split, variables, batch_size, name)
+            for name in update_rules
+        },
         **_state_signatures(variables),
     }
     return flatbuffer.write(signatures, [variables[name].assign(x) for name, x in initial.items()])
 
 
-def adam_model(split: Split, batch_size: int, abilities: Sequence[str]) -> bytes:
+def adam_model(split: Split, batch_size: int, update_rules: Sequence[str]) -> bytes:
     """The same state with Adam's step alone, and without first values, so it must be set.
 
     A runtime prepares every signature of a file, used or not, and keeps the file in memory.
     """
-    variables = _variables(split, abilities)
-    train = _ability(split, variables, batch_size, ADAM)
+    variables = _variables(split, update_rules)
+    train = _update_rule(split, variables, batch_size, ADAM)
     return flatbuffer.write({f"train_{ADAM}": train, **_state_signatures(variables)})

@@ -24,7 +24,7 @@ def write_weightless(network: Network, name: str, archive: Path) -> None:
             name=name,
             batch_size=16 if split.tail else 32,  # a step's memory is mostly its activations
             saved_model=True,
-            abilities=[ADAM] if split.tail else [],
+            update_rules=[ADAM] if split.tail else [],
             head_last=True,
         )
         names = [MANIFEST_FILE, *bundle.manifest.checksums]

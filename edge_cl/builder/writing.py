@@ -26,26 +26,26 @@ def write_bundle(
     numbered_outputs: int = 0,
     exemplars: tuple[Array, Array] | None = None,
     saved_model: bool = False,
-    abilities: Sequence[str] = (),
+    update_rules: Sequence[str] = (),
     head_last: bool = False,
 ) -> Bundle:
     """`classes` names the head's first slots, and `exemplars` are images with their slots.
 
     `head_last` keeps the exports of a head with many unused slots small.
     """
-    split, abilities = Split.of(network), sorted(set(abilities))
-    state = state_shapes(split, abilities)
+    split, update_rules = Split.of(network), sorted(set(update_rules))
+    state = state_shapes(split, update_rules)
     folder.mkdir(parents=True, exist_ok=True)
     embed = fixed.embed_model(split) if split.frozen else None
     export, export_template = fixed.export_template(split, "export.tflite.gz", embed, head_last)
-    model = trainable_model(split, batch_size, abilities)
+    model = trainable_model(split, batch_size, update_rules)
     initial_at, _ = flatbuffer.locate(model, -1)  # the last subgraph is the initialiser
     contents = {"model.tflite": model, export_template.file: export}
     roles, templates = {"model": {"any": "model.tflite"}}, {"export": export_template}
     if embed:
         contents["embed.tflite"], roles["embed"] = embed, {"any": "embed.tflite"}
-    if ADAM in abilities:
-        contents["adam.tflite"] = adam_model(split, batch_size, abilities)
+    if ADAM in update_rules:
+        contents["adam.tflite"] = adam_model(split, batch_size, update_rules)
         roles["adam"] = {"any": "adam.tflite"}
     if split.tail:
         contents["features.tflite.gz"], templates["features"] = fixed.features_template(
@@ -57,7 +57,7 @@ def write_bundle(
         np.savez_compressed(folder / "exemplars.npz", images=exemplars[0], labels=exemplars[1])
         roles["exemplars"] = {"any": "exemplars.npz"}
     if saved_model:
-        native.save_model(split, batch_size, folder / "saved_model", abilities)
+        native.save_model(split, batch_size, folder / "saved_model", update_rules)
         roles["model"]["tensorflow"] = "saved_model"
     height, width, channels = network.input_shape
     manifest = Manifest(
@@ -74,7 +74,7 @@ def write_bundle(
         cost=cost_of(split, batch_size).model_copy(
             update={"state_bytes": 4 * sum(map(math.prod, state.values()))}
         ),
-        abilities=abilities,
+        abilities=update_rules,
         classes=list(classes),
         numbered_outputs=numbered_outputs,
         state=[

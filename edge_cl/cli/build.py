@@ -102,9 +102,9 @@ def build(
     ] = 0,
 ) -> None:
     """Turn a network into a bundle that trains without TensorFlow."""
-    from edge_cl.learning.strategies import abilities_for
+    from edge_cl.learning.strategies import update_rules_for
 
-    abilities = abilities_for(",".join(for_strategy or ["auto"]).split(","))
+    update_rules = update_rules_for(",".join(for_strategy or ["auto"]).split(","))
     shape, names, widths = (
         input_shape and _shape(input_shape),
         labels and _labels(labels),
@@ -128,7 +128,7 @@ def build(
         and builder.Pretraining(pretrain, per_class, epochs, learning_rate, backend.value),
         saved_model=saved_model,
         seed=seed,
-        abilities=sorted(abilities),
+        update_rules=sorted(update_rules),
     )
     with progress_bars() as update:
         bundle = builder.build(recipe, out, partial(update, "warm-up"))

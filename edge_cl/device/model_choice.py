@@ -7,7 +7,7 @@ from pathlib import Path
 from edge_cl.board_memory import check_fits, estimate_memory_mb
 from edge_cl.boards import Board
 from edge_cl.model.ready import DEFAULT_MODEL, manifest_of
-from edge_cl.state.store import Store
+from edge_cl.state.store import Store, is_state
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,28 @@ def model_for(board: Board, model: str | Path | None) -> str | Path | None:
     return model
 
 
-def check_state_fits(board: Board, state: Path) -> None:
+def check_state_fits(board: Board, state: Path) -> bool:
+    """As `check_fits`."""
     with closing(Store.open(state)) as store:
-        check_fits(board, store.bundle().manifest, store.meta.get("settings"))
+        meta = store.meta
+        return check_fits(
+            board, store.bundle().manifest, meta.get("settings"), meta.get("strategy")
+        )
+
+
+def plan_service(
+    board: Board, state: Path, model: str | Path | None
+) -> tuple[str | Path | None, bool]:
+    """The model to open the STATE with, and whether the board has the memory to fine-tune it."""
+    if is_state(state):
+        fine_tunes = check_state_fits(board, state)
+    else:
+        model = model_for(board, model)
+        fine_tunes = check_fits(board, manifest_of(model), {})
+    if not fine_tunes:
+        log.warning(
+            "%s has too little memory to fine-tune this model, so only its head learns here. "
+            "`edge-cl learn` on a larger machine trains the layers of the same STATE.",
+            board.name,
+        )
+    return model, fine_tunes

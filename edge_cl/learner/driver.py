@@ -4,17 +4,16 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from edge_cl.learner.classifier import Classifier
+from edge_cl.learner.exemplars import Exemplars
 from edge_cl.learner.history import History
 from edge_cl.learning.batches import Removal, Scored
 from edge_cl.learning.calibration import Calibration
 from edge_cl.learning.closed_form import Head
-from edge_cl.learning.familiarity import unit_vectors
 from edge_cl.learning.fine_tuning import FineTuner
 from edge_cl.learning.layers_in_use import LayersInUse
 from edge_cl.learning.loop import Loop, Strategy
@@ -23,20 +22,18 @@ from edge_cl.records import (
     HEAD_BIAS,
     HEAD_KERNEL,
     VELOCITY,
-    Array,
     Batch,
     Example,
     TunableModel,
     Weights,
-    at_rest,
     is_finite,
+    without_velocities,
 )
 
 Steps = Iterator[None]
 """Work that pauses after each SGD step. Nothing happens until it is iterated over."""
 
 _NEWEST = 256
-_MAX_RECOMPUTED = 512  # when deeper layers train, features must be computed anew each time
 _RECENT_OUTCOMES = 20
 
 
@@ -75,8 +72,8 @@ class Driver:
         self.calibration = Calibration(model.spec.unknown_distance)
         self.fine_tuning: Generator[None, None, None] | None = None
         """The steps of a fine-tuning that is due. Labels may be added between any two of them."""
-        self.caller_fine_tunes = False
-        """If set, those steps are left to the caller. Otherwise they are taken at once."""
+        self.may_fine_tune, self.caller_fine_tunes = True, False
+        """If the caller fine-tunes, those steps are left to it. Otherwise they are taken at once."""
         self.training = False
         """True from a training's start to its end. Such a state cannot be saved."""
         self.while_training: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -88,7 +85,7 @@ class Driver:
         self.recently_right: dict[int, deque[bool]] = defaultdict(
             lambda: deque(maxlen=_RECENT_OUTCOMES)
         )
-        self._features: dict[int, Array] = {}
+        self._exemplars = Exemplars(self.context, layers, fits_head=strategy.head is not None)
         self._keep_weights(self.context.model.get_state())
 
     def prime(self, known: Sequence[int], exemplars: Sequence[Example]) -> None:
@@ -153,8 +150,7 @@ class Driver:
         if self.layers:
             self.layers.forget(removal.ids)
         if tuner := self.fine_tuning and self.strategy.fine_tuner:  # it may be learning them
-            self.cancel_fine_tuning()
-            self.fine_tuning = self._fine_tune(tuner, Alarm("edit"))
+            self._begin_fine_tuning(tuner, Alarm("edit"))
         self.recount()
 
     def recount(self) -> None:
@@ -232,22 +228,24 @@ class Driver:
 
     def _consider_fine_tuning(self, alarm: Alarm) -> Steps:
         tuner = self.strategy.fine_tuner
-        if tuner and not self.fine_tuning and tuner.is_due(alarm):
-            self.fine_tuning = self._fine_tune(tuner, alarm)
+        if tuner and self.may_fine_tune and not self.fine_tuning and tuner.is_due(alarm):
+            self._begin_fine_tuning(tuner, alarm)
         while self.fine_tuning and not self.caller_fine_tunes:
             with self.while_training():
                 next(self.fine_tuning, None)
             yield
 
+    def _begin_fine_tuning(self, tuner: FineTuner, alarm: Alarm) -> None:
+        self.cancel_fine_tuning()
+        self.fine_tuning, tuner.progress = self._fine_tune(tuner, alarm), 0.0
+
     def _fine_tune(self, tuner: FineTuner, alarm: Alarm) -> Generator[None, None, None]:
         """Until its last step, nothing that predicts is touched."""
         assert self.layers
-        model, latent, rng = (
-            self.model,
-            self.history.latent,
-            np.random.default_rng(self.context.noise_seed()),
-        )
-        report, winner = yield from tuner.run(model, self.layers, self._exemplars(), latent, rng)
+        model, latent = self.model, self.history.latent
+        rehearsed = self._exemplars.sample(self.state.newest)
+        rng = np.random.default_rng(self.context.noise_seed())
+        report, winner = yield from tuner.run(model, self.layers, rehearsed, latent, rng)
         if winner:
             if winner.trained_on:
                 yield from tuner.compute_features(model, winner, self.history.alive(), latent)
@@ -273,9 +271,9 @@ class Driver:
             self.fine_tuning = None
 
     def _keep_weights(self, state: Weights, same_features: bool = False) -> None:
-        self._sound_state, self._weights = state, at_rest(state)
+        self._sound_state, self._weights = state, without_velocities(state)
         if not same_features:
-            self._features = {}
+            self._exemplars.forget_features()
             self.calibration.reset()
 
     def set_weights(self, state: Weights) -> None:
@@ -294,33 +292,16 @@ class Driver:
             kernel, bias = weights[HEAD_KERNEL].copy(), weights[HEAD_BIAS].copy()
             kernel[:, head.slots], bias[head.slots] = head.kernel, head.bias
             weights, slots = weights | {HEAD_KERNEL: kernel, HEAD_BIAS: bias}, head.slots
-        examples, tuner = self._exemplars(), self.strategy.fine_tuner
-        features, temperature = self._features_of(examples), 1.0
-        if (closed_form := self.loop.closed_form()) and examples:
+        examples, tuner = self._exemplars.sample(self.state.newest), self.strategy.fine_tuner
+        features, temperature = self._exemplars.features(examples), 1.0
+        if self.layers and self.fine_tuning_progress():  # which leaves no memory to spare
+            self.layers.unload()
+            temperature = self.calibration.state.temperature
+        elif (closed_form := self.loop.closed_form()) and examples:
             held = tuner.state.held if tuner else {}
             temperature = self.calibration.temperature(closed_form, examples, features, held)
         familiarity = self.calibration.familiarity(examples, features)
         return Classifier(weights, {class_ids[s]: s for s in slots}, familiarity, temperature)
-
-    def _exemplars(self) -> list[Example]:
-        """A balanced sample of the memory, and the newest examples."""
-        classes = [held for _, held in sorted(self.context.memory.classes.items())]
-        sample = [example for turn in zip_longest(*classes) for example in turn if example]
-        if not self.context.model.spec.head_only:
-            sample = sample[:_MAX_RECOMPUTED]
-        return list({example.id: example for example in sample + self.state.newest}.values())
-
-    def _features_of(self, examples: Sequence[Example]) -> list[Array]:
-        if self.layers:
-            return self.layers.features(examples)
-        if self.model.spec.head_only:
-            return [example.latent for example in examples]
-        if missing := [example for example in examples if example.id not in self._features]:
-            rows = self.context.infer(missing).features
-            rows = (rows if self.strategy.head else unit_vectors(rows)).astype("float16")
-            self._features.update(zip((example.id for example in missing), rows, strict=True))
-        self._features = {example.id: self._features[example.id] for example in examples}
-        return list(self._features.values())
 
     def _stateful(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {"driver": self, "calibration": self.calibration}

@@ -25,7 +25,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Options:
-    """The arguments of `Learner.open`."""
+    """The arguments of `Learner.open`. A board that is short of memory turns `fine_tunes` off."""
 
     model: PathLike | None = None
     strategy: str | None = None
@@ -35,6 +35,7 @@ class Options:
     threads: int | None = None
     create: bool = True
     unknown_strictness: float | None = None
+    fine_tunes: bool = True
 
 
 def check_runs(bundle: Bundle, strategy: str, settings: Mapping[str, Any], backend: str) -> None:
@@ -66,7 +67,7 @@ def open_session(state: PathLike, options: Options, start: Callable[[Session], N
                 if (value := getattr(options, key)) not in (None, getattr(store, key)):
                     store.claim()
                     store.meta.put(key, value)
-            start(session := Session(store, options.backend, options.threads))
+            start(session := Session(store, options.backend, options.threads, options.fine_tunes))
         except BaseException:
             store.close()
             raise

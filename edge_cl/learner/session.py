@@ -43,8 +43,11 @@ class Session:
     `version` counts the classifiers that it has published.
     """
 
-    def __init__(self, store: Store, backend: str, threads: int | None) -> None:
+    def __init__(
+        self, store: Store, backend: str, threads: int | None, fine_tunes: bool = True
+    ) -> None:
         self.store, self.backend, self.threads = store, backend, threads
+        self._fine_tunes = fine_tunes
         self.lock, self._publishing = threading.RLock(), threading.RLock()
         self.worker: Worker | None = None
         self.pace: Callable[[], None] = lambda: None
@@ -105,6 +108,7 @@ class Session:
             self.worker = self.worker or Worker(
                 self.store, self.new_model(), self.publish, self.pace
             )
+            self.worker.driver.may_fine_tune = self._fine_tunes
             try:
                 yield self.worker
             except BaseException:

@@ -9,6 +9,7 @@ from edge_cl.data.images import to_pixels
 from edge_cl.learning.loop import Strategy
 from edge_cl.learning.moments import Moments
 from edge_cl.model.backends import BundleModel
+from edge_cl.model.litert import release_freed_memory
 from edge_cl.records import Array, Example
 from edge_cl.state.edits import Edits
 from edge_cl.state.examples import StoredExample
@@ -88,6 +89,11 @@ class StoredHistory:
             extract = model.feature_extractor(model.initial_weights())
             return lambda latents: extract(latents).astype(np.float16)
         return lambda latents: latents if model.spec.head_only else model.infer(latents).features
+
+    def unload(self) -> None:
+        """Free the untrained layers' interpreter until it is needed again."""
+        vars(self).pop("_untrained", None)
+        release_freed_memory()
 
     def latent(self, example_id: int) -> Array | None:
         if self._fine_tunes and (cached := self.latents.get(example_id)) is not None:

@@ -146,6 +146,8 @@ class Worker:
         representative = entries[0].representative
         entries = list(takewhile(lambda entry: entry.representative == representative, entries))
         examples = history.load(entries)
+        if self.driver.fine_tuning_progress():
+            history.unload()
         self._changed()
         self.run(self.driver.add(Batch(examples, representative)))
         history.revision = entries[-1].revision
@@ -206,6 +208,8 @@ class Worker:
         """After the last step, better layers go into use."""
         driver, trainings = self.driver, self.driver.trainings
         self._pace()
+        if driver.fine_tuning_progress() == 0:
+            self.history.unload()
         if driver.fine_tuning:
             next(driver.fine_tuning, None)
         if not driver.fine_tuning:

@@ -85,6 +85,6 @@ def train(
         latents = augmented(np.array([latent for _, latent in found]), spec.latent_map, rng)
         rate = share * settings.rate * math.sqrt(1 - 0.999**number) / (1 - 0.9**number)
         drawn = labels[[row for row, _ in found]]
-        loss = model.train(Step(latents, drawn, offsets, rate, ability=ADAM, extras=extras))
+        loss = model.train(Step(latents, drawn, offsets, rate, update_rule=ADAM, extras=extras))
         losses.append(loss)
         yield loss

@@ -18,7 +18,7 @@ from edge_cl.records import (
     Example,
     Inference,
     Model,
-    at_rest,
+    without_velocities,
 )
 
 
@@ -73,7 +73,7 @@ class Context:
 
     def set_head(self, slots: Sequence[int], kernel: Array | float, bias: Array | float) -> None:
         """Overwrite these slots of the head, and reset the optimiser's momentum."""
-        state = at_rest(self.model.get_state())
+        state = without_velocities(self.model.get_state())
         state[HEAD_KERNEL][:, slots], state[HEAD_BIAS][slots] = kernel, bias
         self.model.set_state(state)
 

@@ -73,7 +73,7 @@ class FineTuner:
 
         With too few to judge by, both are empty, and the next alarm tries again.
         """
-        state, settings, self.progress = self.state, self.settings, 0.0
+        state, settings = self.state, self.settings
         new, distance = state.new, sitting_distance(model.spec.unknown_distance)
         held = held_out.hold_out(rehearsed, distance, state.held)
         training = [example for example in rehearsed if not held[example.id]]

@@ -15,7 +15,7 @@ from edge_cl.records import (
     Step,
     TunableModel,
     Weights,
-    at_rest,
+    without_velocities,
 )
 
 _HEAD = (HEAD_KERNEL, HEAD_BIAS)
@@ -66,7 +66,7 @@ class LayersInUse:
             )
 
         if not holds(self.weights):
-            self.weights, self.trained = at_rest(state), not holds(self._untrained)
+            self.weights, self.trained = without_velocities(state), not holds(self._untrained)
             self.state, self._extract = LayersState(), None
             self.generation += 1
         self.weights = self.weights | {name: state[name] for name in _HEAD}

@@ -64,7 +64,7 @@ def _convergence(s: Settings) -> Duration:
 
 
 def _auto(s: Settings, spec: ModelSpec) -> Strategy:
-    two_speeds = ADAM in spec.abilities and spec.latent_map is not None
+    two_speeds = ADAM in spec.update_rules and spec.latent_map is not None
     closed = (spec.head_only or two_speeds) and spec.feature_size <= MAX_FEATURES
     head = ClosedForm(shrinkage=s.auto.shrinkage, correct_bias=s.auto.correct_bias)
     chart = Ecdd(s.auto.false_alarm_every) if s.auto.detect_drift else None
@@ -98,13 +98,13 @@ class Method:
     """A trainer under `methods/`, as `file.function`, which is imported only when it is chosen."""
 
     trainer: str
-    ability: str | None = None
+    update_rule: str | None = None
     storable: bool = True
 
     def __call__(self, s: Settings, spec: ModelSpec, count: int) -> Strategy:
         file, function = self.trainer.split(".")
         trainer = getattr(importlib.import_module(f"edge_cl.learning.methods.{file}"), function)(s)
-        per_class = _PAPER_PER_CLASS if self.ability == OWM else sys.maxsize
+        per_class = _PAPER_PER_CLASS if self.update_rule == OWM else sys.maxsize
         memory = _memory(s, "reservoir", per_class)
         return Strategy(Always(), trainer, memory, s.memory.postponed, storable=self.storable)
 
@@ -162,15 +162,15 @@ def canonical(name: str) -> str:
     return row.replace("-N", f"-{count}")
 
 
-def abilities_for(names: Iterable[str]) -> set[str]:
+def update_rules_for(names: Iterable[str]) -> set[str]:
     """What a bundle must have for all these strategies."""
     rows = [STRATEGIES[parse(name)[0]] for name in names]
-    return {row.ability for row in rows if isinstance(row, Method) and row.ability}
+    return {row.update_rule for row in rows if isinstance(row, Method) and row.update_rule}
 
 
 def make_strategy(name: str, settings: Settings, spec: ModelSpec) -> Strategy:
     row, count = parse(name)
-    if not abilities_for([name]) <= spec.abilities:
+    if not update_rules_for([name]) <= spec.update_rules:
         raise EdgeCLError(
             f"This bundle lacks the training step that '{row}' needs. Build it again, adding this "
             f"to its options: edge-cl build NETWORK --out BUNDLE --for-strategy {row}"

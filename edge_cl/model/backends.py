@@ -11,7 +11,16 @@ from edge_cl.model.bundle import Bundle, state_key
 from edge_cl.model.litert import Interpreter, release_freed_memory, runtime_name
 from edge_cl.model.saved_model import SavedModel
 from edge_cl.model.templates import fill
-from edge_cl.records import ADAM, VELOCITY, Array, Inference, ModelSpec, Step, Weights, at_rest
+from edge_cl.records import (
+    ADAM,
+    VELOCITY,
+    Array,
+    Inference,
+    ModelSpec,
+    Step,
+    Weights,
+    without_velocities,
+)
 
 Runner = Interpreter | SavedModel
 BACKENDS = ("litert", "tensorflow")
@@ -139,7 +148,7 @@ class BundleModel:
                 (size, columns), np.float32
             )
         plain = self._backend == "litert" and not step.momentum and step.step_limit is None
-        variant = step.ability or ("plain" if plain else None)
+        variant = step.update_rule or ("plain" if plain else None)
         outputs = self._run(f"train_{variant}" if variant else "train", inputs)
         loss = float(outputs.pop("loss")[0])
         step.outputs.update({name: y[:count] if y.ndim > 1 else y for name, y in outputs.items()})
@@ -151,7 +160,7 @@ class BundleModel:
     def get_weights(self) -> Weights:
         """`get_state` without the velocities, and without the memory that copying them takes."""
         lean = self._has("get_weights")
-        return self._get("get_weights") if lean else at_rest(self.get_state())
+        return self._get("get_weights") if lean else without_velocities(self.get_state())
 
     def _get(self, signature: str) -> Weights:
         values = self._run(signature, {"token": np.zeros(1, np.float32)})

@@ -79,7 +79,7 @@ class Manifest(_Record):
     noise_size: int
     head_only: bool
     cost: Cost
-    abilities: list[str] = []
+    abilities: list[str] = []  # its further update rules
     classes: list[str]
     numbered_outputs: int
     state: list[StateTensor]

@@ -39,7 +39,9 @@ def _accuracies(run: Run) -> dict[str, Any]:
 
 def _on_the_board(run: Run, clock: Clock) -> dict[str, Any]:
     board = clock.board
-    memory_mb = estimate_memory_mb(run.embedded.bundle.manifest, run.settings, board.backend)
+    memory_mb = estimate_memory_mb(
+        run.embedded.bundle.manifest, run.settings, board.backend, run.contender.name
+    )
     return clock.summary() | {
         "max_queued_labels": max(record.queued_labels or 0 for record in run.steps),
         "fits_memory": memory_mb <= board.memory_budget_mb,

@@ -79,3 +79,11 @@ def test_a_mangled_file_gives_pixels_or_a_clear_error(kind, place, junk):
         assert to_pixels(content[:place] + junk + content[place + 20 :], SHAPE).shape == SHAPE
     except ImageError as error:
         assert str(error).startswith("the image")
+
+
+def test_a_small_jpeg_is_kept_as_it_came_unless_it_has_metadata():
+    image, exif = Image.linear_gradient("L").convert("RGB"), Image.Exif()
+    exif[0x010F] = "the maker of the camera"
+    bare, tagged = encoded(image, "JPEG"), encoded(image, "JPEG", exif=exif)
+    assert KeptImage.of(bare, (32, 32, 3)).data == bare
+    assert KeptImage.of(tagged, (32, 32, 3)).data.startswith(b"\x89PNG")

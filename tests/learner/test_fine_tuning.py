@@ -1,6 +1,7 @@
 """Learning at two speeds, on the smallest ready model, with trainings cut short."""
 
 import shutil
+import sys
 import threading
 import time
 
@@ -12,8 +13,10 @@ from edge_cl.learner.live import LiveLearner
 from edge_cl.learner.opening import Options
 from edge_cl.learning.held_out import HeldOutScore
 from edge_cl.model.backends import BundleModel
+from edge_cl.simulate.experiment import load_experiment
 from tests.clothes import close_to, clothes, lesson, probes, scores
 from tests.model.ready_models import ready_bundle
+from tests.simulate.outcomes import runs
 
 KINDS = ("coat", "shirt", "sneaker")
 SHORT = {"max_steps": 4, "min_held_out": 6, "rate": 0.001}
@@ -100,6 +103,57 @@ def test_a_rollback_returns_to_the_untrained_layers(stages, tuned):
         assert scores(learner) == close_to(stages[1])
 
 
+def test_the_untrained_layers_come_back_when_they_do_best(stages, tuned, tmp_path, monkeypatch):
+    verdicts = iter([False, True])  # of the candidate, and then of the untrained layers
+    monkeypatch.setattr(HeldOutScore, "beats", lambda self, other: next(verdicts))
+    more = lesson(KINDS, 3, start=20)
+    with opened(shutil.copytree(stages[0] / "frozen", tmp_path / "frozen")) as learner:
+        learner.learn(*more, fine_tune=False)
+        untrained = scores(learner)
+    with opened(tuned) as learner:
+        learner.learn(*more)
+        assert learner.status()["fine_tunings"][-1]["reverted"]
+    with opened(tuned) as learner:
+        assert scores(learner) == close_to(untrained)
+
+
+@pytest.mark.full
+def test_a_state_fine_tuned_on_tensorflow_goes_on_without_it(stages, frozen, monkeypatch):
+    pytest.importorskip("tensorflow")
+    always_win(monkeypatch)
+    with Learner.open(frozen, backend="tensorflow") as learner:
+        learner.learn([], [])
+        trained = scores(learner)
+    assert trained != close_to(stages[1], 0.01)
+    with opened(frozen) as learner:
+        learner.delete_example(*learner.learn(clothes("bag", 1), "coat", fine_tune=False).ids)
+        assert scores(learner) == close_to(trained)
+
+
+def test_a_simulation_leaves_a_state_with_its_trained_layers(tmp_path, monkeypatch):
+    always_win(monkeypatch)
+    monkeypatch.setitem(sys.modules, "edge_cl.simulate.report", None)
+    (images, labels), (tested, truth) = lesson(KINDS, 20), lesson(KINDS, 8, start=110)
+    np.savez(tmp_path / "data.npz", x_train=images, y_train=labels, x_test=tested, y_test=truth)
+    keys = {
+        "model": str(ready_bundle("mobilenetv4-small").folder),
+        "data": str(tmp_path / "data.npz"),
+        "scenario": "shuffled",
+        "strategy": "auto",
+        "settings": {"fine_tuning": SHORT},
+        "threads": 1,
+        "out": str(tmp_path / "run"),
+    }
+    (run,) = runs(load_experiment(None, keys))
+    assert run["fine_tunings"][0]["kept"] and run["sgd_steps"] >= SHORT["max_steps"]
+    with Learner.open(tmp_path / "run/states/auto-seed0", threads=1) as learner:
+        right = [learner.predict(x).best == y for x, y in zip(tested, truth, strict=True)]
+        assert np.mean(right) == pytest.approx(run["final_accuracy"])
+        before = scores(learner)
+        learner.delete_example(*learner.learn(clothes("bag", 1), "coat", fine_tune=False).ids)
+        assert scores(learner) == close_to(before, 0.01)
+
+
 def test_latents_give_way_to_images_and_go_with_their_example(tuned):
     with Learner.open(tuned, quota_mb=0.5, threads=1) as learner:
         learner.learn(clothes("bag", 1), "bag")
@@ -156,6 +210,18 @@ def test_the_service_learns_a_new_class_in_the_middle_of_a_fine_tuning(frozen, m
         assert live.learner.predict(boot).label == "boot"
     finally:
         go_on.release(10)
+        live.close()
+
+
+def test_a_service_that_may_not_fine_tune_still_learns(frozen, monkeypatch):
+    monkeypatch.setattr(BundleModel, "train", lambda self, step: pytest.fail("it trained"))
+    live, (bag,) = LiveLearner(frozen, Options(threads=1, fine_tunes=False)), clothes("bag", 1)
+    try:
+        live.background.start()
+        live.teach(bag, "bag")
+        wait_for(lambda: live.learner.predict(bag).label == "bag")
+        assert live.fine_tuning_progress() is None
+    finally:
         live.close()
 
 

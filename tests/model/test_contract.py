@@ -24,7 +24,7 @@ from edge_cl.records import (
     SECOND_MOMENT,
     VELOCITY,
     Step,
-    at_rest,
+    without_velocities,
 )
 from tests.model.ready_models import ready_bundle
 
@@ -172,7 +172,9 @@ def test_the_lean_step_equals_the_general_one(fresh):
         assert general.train(
             step_for(general, seed=seed, weight_decay=0.01, step_limit=1e9)
         ) == pytest.approx(loss, rel=1e-4)
-    assert_same(at_rest(lean.get_state()), at_rest(general.get_state()), atol=1e-5)
+    assert_same(
+        without_velocities(lean.get_state()), without_velocities(general.get_state()), atol=1e-5
+    )
 
 
 def test_momentum_decay_and_the_step_limit_follow_their_formulas(starter):
@@ -182,7 +184,9 @@ def test_momentum_decay_and_the_step_limit_follow_their_formulas(starter):
     def change(steps=1, **options):
         model.set_state(start)
         losses = [model.train(step_for(model, **options)) for _ in range(steps)]
-        return losses[0], {n: start[n] - value for n, value in at_rest(model.get_state()).items()}
+        return losses[0], {
+            n: start[n] - value for n, value in without_velocities(model.get_state()).items()
+        }
 
     loss, gradient = change(learning_rate=1.0)
     decayed_loss, decayed = change(learning_rate=1.0, weight_decay=0.1)
@@ -241,12 +245,12 @@ def test_the_filled_templates_give_the_live_scores(fresh):
 
 def test_the_initial_weights_are_the_bundles_own_and_come_back_after_unloading(fresh):
     model = fresh()
-    untrained = at_rest(open_model(model.bundle).get_state())
+    untrained = without_velocities(open_model(model.bundle).get_state())
     model.train(step_for(model, momentum=0.9))
     trained = model.get_state()
     assert_same(model.initial_weights(), untrained, rtol=0)
-    assert_same(model.get_weights(), at_rest(trained), rtol=0)
-    model.set_state(at_rest(trained))
+    assert_same(model.get_weights(), without_velocities(trained), rtol=0)
+    model.set_state(without_velocities(trained))
     assert not any(v.any() for name, v in model.get_state().items() if name.startswith(VELOCITY))
     model.unload()
     assert_same(model.get_weights(), untrained, rtol=0)
@@ -283,7 +287,7 @@ with_adam = pytest.mark.parametrize(
 def adam_step(model, clip_norm, seed=0):
     extras = {"clip_norm": clip_norm, "label_smoothing": 0.3, "head_rate_scale": 5.0}
     extras = {name: np.array([value], np.float32) for name, value in extras.items()}
-    return step_for(model, 7, seed, learning_rate=1e-5, ability=ADAM, extras=extras)
+    return step_for(model, 7, seed, learning_rate=1e-5, update_rule=ADAM, extras=extras)
 
 
 def smoothed_gradient(model, weights, step):
@@ -319,7 +323,7 @@ def test_adam_follows_its_formulas(fresh):
     model.set_state(with_a_random_head(model))
     for seed, clip_norm in enumerate([1e6, 0.5]):
         before, step = model.get_state(), adam_step(model, clip_norm, seed)
-        loss, gradient = smoothed_gradient(reference, at_rest(before), step)
+        loss, gradient = smoothed_gradient(reference, without_velocities(before), step)
         norm = np.sqrt(sum((g**2).sum() for g in gradient.values()))
         assert 0.5 < norm < 1e6  # so the second step clips, and the first does not
         assert model.train(step) == pytest.approx(loss, rel=1e-4)
@@ -333,7 +337,7 @@ def test_adam_follows_its_formulas(fresh):
             np.testing.assert_allclose(after[name], moved, rtol=2e-7, atol=1e-8, err_msg=name)
         assert distance(after, first) < 1e-3
         assert distance(after, second) < 1e-3
-        statistics = at_rest(before)
+        statistics = without_velocities(before)
         assert_same({name: after[name] for name in statistics}, statistics, rtol=0)
 
 

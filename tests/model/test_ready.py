@@ -135,7 +135,7 @@ def test_the_mobilenets_train_their_last_two_stages(name, stages, latent_size, t
     bundle = Bundle.open(tmp_path)
     shapes = {t.name: t.shape for t in bundle.manifest.state if not t.name.startswith(VELOCITY)}
     assert {name.split(".")[1] for name in shapes} == {*stages, "kernel", "bias"}
-    assert (bundle.manifest.latent_size, bundle.spec.abilities) == (latent_size, {ADAM})
+    assert (bundle.manifest.latent_size, bundle.spec.update_rules) == (latent_size, {ADAM})
     trained = [shape for name, shape in shapes.items() if "running_" not in name]
     assert bundle.trainable_weights == sum(map(np.prod, trained))
 

@@ -11,7 +11,7 @@ from edge_cl import Learner
 from edge_cl.data.datasets import load_dataset
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import Bundle
-from edge_cl.records import at_rest
+from edge_cl.records import without_velocities
 from edge_cl.simulate.experiment import load_experiment
 from edge_cl.simulate.meter import peak_memory_mb, reset_peak_memory
 from edge_cl.simulate.simulation import simulate
@@ -63,7 +63,7 @@ def avalanche(folder, data, threads, torch_python, settings):
         for part, pair in parts.items()
         for key, value in zip("xy", pair, strict=True)
     }
-    weights = at_rest(open_model(bundle).get_state()).values()
+    weights = without_velocities(open_model(bundle).get_state()).values()
     np.savez(
         folder / "stream.npz", **arrays, **{f"weight{i}": value for i, value in enumerate(weights)}
     )

@@ -77,11 +77,12 @@ def installed_memory_mb() -> float | None:
 def check_memory(payload: Payload, board: Board | None, ram_mb: float | None) -> Finding:
     manifest = payload.bundle.manifest
     try:
-        if board:
-            check_fits(board, manifest, payload.settings)
+        if board and not check_fits(board, manifest, payload.settings, payload.strategy):
+            return Finding("memory", "ok", "enough for the head to learn, but not to fine-tune")
     except EdgeCLError as error:
         return Finding("memory", "fault", str(error))
-    needed_mb = estimate_memory_mb(manifest, payload.settings, board.backend if board else "litert")
+    backend = board.backend if board else "litert"
+    needed_mb = estimate_memory_mb(manifest, payload.settings, backend, payload.strategy)
     found = f"about {needed_mb:.0f} MB are needed"
     if ram_mb and needed_mb > ram_mb:
         fix = "Build with `--trainable head`, or a smaller network."

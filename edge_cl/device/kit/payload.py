@@ -35,13 +35,15 @@ class Payload:
     folder: Path
     bundle: Bundle
     settings: Mapping[str, Any]
+    strategy: str = "auto"
 
     @classmethod
     def open(cls, subject: str | Path | None) -> "Payload":
         """A STATE's or a bundle's folder, a ready model's name, or None for the default one."""
         if folder := state_folder(subject):
             with closing(Store.open(folder)) as store:
-                return cls("state", folder, store.bundle(), store.meta.get("settings"))
+                settings, strategy = store.meta.get("settings"), store.meta.get("strategy")
+                return cls("state", folder, store.bundle(), settings, strategy)
         bundle = open_bundle(subject)
         return cls("bundle", bundle.folder, bundle, {})
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import uvicorn
 
 from edge_cl.boards import Board
-from edge_cl.device.model_choice import check_state_fits, model_for
+from edge_cl.device.model_choice import plan_service
 from edge_cl.device.service import memory
 from edge_cl.device.service.access import checked_token
 from edge_cl.device.service.api import create_app
@@ -155,10 +155,7 @@ def serve(
     if config.source:  # a profile's camera may well be absent, which shows in the health
         check_installed(source)
     _repair(state)
-    if board and is_state(state):
-        check_state_fits(board, state)
-    elif board:
-        model = model_for(board, model)
+    model, fine_tunes = plan_service(board, state, model) if board else (model, True)
     memory.tune()
     with ExitStack() as stack:
         listener = stack.enter_context(listen(config.host, config.port))
@@ -168,6 +165,7 @@ def serve(
             backend=backend,
             threads=threads or (board.threads if board else None),
             unknown_strictness=config.unknown_strictness,
+            fine_tunes=fine_tunes,
         )
         live, governor = stack.enter_context(closing(LiveLearner(state, options))), _governor(board)
         stack.enter_context(_hint(state, url_of(listener)))

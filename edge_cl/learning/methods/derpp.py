@@ -53,7 +53,7 @@ class DerPlusPlus(Trainer):
                 np.zeros(1),
                 context,
                 weights=weights,
-                ability=DISTILLATION,
+                update_rule=DISTILLATION,
                 extras={"stored": stored, "pull": pull[:, None]},
             )
             yield context.model.train(step)

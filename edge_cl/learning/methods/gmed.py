@@ -41,7 +41,7 @@ class Gmed(Trainer):
         """x += stride * decay^edits * (g' - g + beta * g), with g' after a trial step on `fresh`."""
         s, state, model = self.settings, self.state, context.model
         old = [e._replace(latent=state.latents.get(e.id, e.latent)) for e in old]
-        probe = self.replay.step(old, [], context.mask(), context, ability=INPUT_GRADIENTS)
+        probe = self.replay.step(old, [], context.mask(), context, update_rule=INPUT_GRADIENTS)
         before, weights = _gradients(probe, context), model.get_state()
         model.train(self.replay.step(fresh, [], context.mask(), context))
         after = _gradients(probe, context)

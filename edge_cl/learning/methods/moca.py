@@ -50,7 +50,7 @@ class Moca(Trainer):
         shape = len(fresh) + len(replayed), context.model.spec.feature_size
         extras = {"scale": np.array([self.state.scale]), "perturbation": np.zeros(shape)}
         return self.replay.step(
-            fresh, replayed, context.mask(), context, ability=COSINE, extras=extras
+            fresh, replayed, context.mask(), context, update_rule=COSINE, extras=extras
         )
 
     def _variation(self, old: list[Example], fresh: list[Example], context: Context) -> Array:

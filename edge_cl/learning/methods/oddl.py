@@ -15,7 +15,7 @@ from edge_cl.learning.methods import vae
 from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training
 from edge_cl.learning.settings import Settings
 from edge_cl.learning.settings.methods import OddlSettings
-from edge_cl.records import MASKED, Array, Example, Inference, Model, Step, at_rest
+from edge_cl.records import MASKED, Array, Example, Inference, Model, Step, without_velocities
 
 Component = dict[str, Any]
 """Its `vae`, the `classes` that it answers with, and once it is frozen its `weights`."""
@@ -125,7 +125,7 @@ class Oddl(Trainer):
     def _freeze_or_select(self, context: Context) -> None:
         state, gaps = self.state, self.gaps(context)
         if (np.abs(gaps.mean(1)) > self.settings.threshold).all():
-            state.components[-1]["weights"] = at_rest(context.model.get_state())
+            state.components[-1]["weights"] = without_velocities(context.model.get_state())
             state.memory = []
         else:  # of equal scores, the newer examples stay
             kept = np.argsort(np.abs(gaps).mean(0), kind="stable")[-self.size :]

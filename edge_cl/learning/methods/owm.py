@@ -90,7 +90,7 @@ class Owm(Trainer):
             rate,
             s.momentum,
             noise_seed=context.noise_seed(),
-            ability=OWM,
+            update_rule=OWM,
             extras={"alphas": first * (last / first) ** progress, "clip": np.array([s.clip])},
         )
         return context.model.train(step)

@@ -43,7 +43,7 @@ class Pcr(Trainer):
                 "scale": np.array([1 / self.settings.temperature]),
                 "perturbation": np.zeros((len(joined), spec.feature_size)),
             }
-            step = self.replay.step(joined, [], offsets, context, ability=COSINE, extras=extras)
+            step = self.replay.step(joined, [], offsets, context, update_rule=COSINE, extras=extras)
             yield context.model.train(step)
 
 

@@ -76,7 +76,7 @@ def test_a_removed_class_leaves_no_example_behind(strategy):
 
 
 @pytest.mark.parametrize("strategy", ["tf-tsr", "der++", "gmed", "pcr"])
-def test_a_bundle_without_the_ability_gets_the_build_command(strategy, deep_bundle):
+def test_a_bundle_without_the_update_rule_gets_the_build_command(strategy, deep_bundle):
     with pytest.raises(EdgeCLError, match="edge-cl build") as error:
         loop_of(strategy, deep_bundle)
     assert str(error.value).endswith(f"--for-strategy {strategy}")

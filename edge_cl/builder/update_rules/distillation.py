@@ -1,7 +1,7 @@
 """Plain SGD on the cross-entropy plus `sum(pull * (logits - stored)^2)`, for DER++."""
 
-from edge_cl.builder.abilities.trace import Tensors, Trace
 from edge_cl.builder.network import Shape, Split
+from edge_cl.builder.update_rules.trace import Tensors, Trace
 
 
 def inputs(split: Split, batch_size: int) -> dict[str, Shape]:

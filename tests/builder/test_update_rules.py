@@ -32,9 +32,11 @@ def _body(x):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    model, folder = classifier(_body, (6, 6, 2)), tmp_path_factory.mktemp("abilities")
+    model, folder = classifier(_body, (6, 6, 2)), tmp_path_factory.mktemp("update_rules")
     network = import_model(model, SLOTS, pixels="0..1").network
-    return model, write_bundle(network, folder, batch_size=8, saved_model=True, abilities=[*EXTRAS])
+    return model, write_bundle(
+        network, folder, batch_size=8, saved_model=True, update_rules=[*EXTRAS]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -42,24 +44,32 @@ def backends(built):
     return [open_model(built[1], backend, 1) for backend in ("litert", "tensorflow")]
 
 
-def step_of(model, ability):
+def step_of(model, update_rule):
     images, labels = examples(SHAPE, COUNT)
     latents = model.embed(images)
-    return Step(latents, labels, OFFSETS, 0.1, 0.9, ability=ability, extras=EXTRAS.get(ability, {}))
+    return Step(
+        latents,
+        labels,
+        OFFSETS,
+        0.1,
+        0.9,
+        update_rule=update_rule,
+        extras=EXTRAS.get(update_rule, {}),
+    )
 
 
-@pytest.mark.parametrize("ability", EXTRAS)
-def test_the_backends_agree(built, backends, ability):
+@pytest.mark.parametrize("update_rule", EXTRAS)
+def test_the_backends_agree(built, backends, update_rule):
     start, found = open_model(built[1]).get_state(), []
     for model in backends:
         model.set_state(start)
-        step = step_of(model, ability)
+        step = step_of(model, update_rule)
         losses = [model.train(step) for _ in range(3)]
         found.append(model.get_state() | step.outputs | {"losses": np.array(losses)})
     for name, value in found[0].items():
         np.testing.assert_allclose(found[1][name], value, rtol=2e-3, atol=2e-5, err_msg=name)
     moved = any(not np.array_equal(found[0][name], value) for name, value in start.items())
-    assert moved == (ability != INPUT_GRADIENTS)
+    assert moved == (update_rule != INPUT_GRADIENTS)
 
 
 def test_a_convolutions_projector_takes_in_each_window_of_the_mean_input(built):
@@ -83,7 +93,7 @@ def test_a_convolutions_projector_takes_in_each_window_of_the_mean_input(built):
     )
 
 
-def test_abilities_leave_ordinary_training_as_it_is(built, tmp_path):
+def test_update_rules_leave_ordinary_training_as_it_is(built, tmp_path):
     network = import_model(classifier(_body, (6, 6, 2)), SLOTS, pixels="0..1").network
     plain, able = open_model(write_bundle(network, tmp_path, batch_size=8)), open_model(built[1])
     assert plain.train(step_of(plain, None)) == able.train(step_of(able, None))
@@ -92,17 +102,17 @@ def test_abilities_leave_ordinary_training_as_it_is(built, tmp_path):
         np.testing.assert_array_equal(state.pop(name), value)
     assert len(state) == 5
     assert all(np.array_equal(projector, np.eye(len(projector))) for projector in state.values())
-    assert not plain.spec.abilities
+    assert not plain.spec.update_rules
 
 
-@pytest.mark.parametrize("ability", EXTRAS)
-def test_a_head_on_frozen_layers_has_the_ability_too(ability, tmp_path):
+@pytest.mark.parametrize("update_rule", EXTRAS)
+def test_a_head_on_frozen_layers_has_the_update_rule_too(update_rule, tmp_path):
     network = import_model(classifier(_body, (6, 6, 2)), SLOTS, pixels="0..1").network
     frozen = network.frozen_except(frozenset())
-    model = open_model(write_bundle(frozen, tmp_path, batch_size=8, abilities=[ability]))
-    step = step_of(model, ability)
+    model = open_model(write_bundle(frozen, tmp_path, batch_size=8, update_rules=[update_rule]))
+    step = step_of(model, update_rule)
     losses = [model.train(step) for _ in range(5)]
-    if ability == INPUT_GRADIENTS:
+    if update_rule == INPUT_GRADIENTS:
         errors = keras.ops.softmax(model.infer(step.latents).logits + OFFSETS).numpy()
         errors -= np.eye(SLOTS)[step.labels]
         expected = errors @ model.get_state()["head.kernel"].T / COUNT
@@ -114,4 +124,4 @@ def test_a_head_on_frozen_layers_has_the_ability_too(ability, tmp_path):
 def test_a_projector_too_large_to_keep_is_refused(tmp_path):
     model = keras.Sequential([keras.Input((64, 64, 3)), layers.Flatten(), layers.Dense(2)])
     with pytest.raises(EdgeCLError, match=r"up to 8,192.*has 12,289"):
-        write_bundle(import_model(model, SLOTS).network, tmp_path, abilities=[OWM])
+        write_bundle(import_model(model, SLOTS).network, tmp_path, update_rules=[OWM])

@@ -1,6 +1,6 @@
 """The gradient of the cross-entropy with respect to the latents, for GMED. It changes nothing."""
 
-from edge_cl.builder.abilities.trace import Tensors, Trace
+from edge_cl.builder.update_rules.trace import Tensors, Trace
 
 
 def train(t: Trace) -> tuple[Tensors, Tensors]:

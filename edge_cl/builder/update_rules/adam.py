@@ -7,8 +7,8 @@ multiplying the learning rate by `sqrt(1 - 0.999**t) / (1 - 0.9**t)`.
 from dataclasses import replace
 from typing import Any
 
-from edge_cl.builder.abilities.trace import Tensors, Trace
 from edge_cl.builder.network import Shape, Split
+from edge_cl.builder.update_rules.trace import Tensors, Trace
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, MASKED, SECOND_MOMENT, VELOCITY
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8

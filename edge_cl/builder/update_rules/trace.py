@@ -1,4 +1,4 @@
-"""What an ability is written in, so that it can be traced for TFLite and for TensorFlow."""
+"""What an update rule is written in, so that it can be traced for TFLite and for TensorFlow."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -76,7 +76,7 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Ability:
+class UpdateRule:
     """`train` gives the outputs and the new state. `inputs` is what it takes beyond `train`'s."""
 
     train: Callable[[Trace], tuple[Tensors, Tensors]]

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from edge_cl.builder.abilities.trace import Maths, Tensors, Trace
 from edge_cl.builder.lowering.taps import Taps
 from edge_cl.builder.network import Node, Shape, Split
+from edge_cl.builder.update_rules.trace import Maths, Tensors, Trace
 from edge_cl.errors import EdgeCLError
 from edge_cl.records import HEAD_KERNEL, PROJECTOR, VELOCITY, Array
 
@@ -54,7 +54,7 @@ def _windows(node: Node, shape: Shape) -> Array:
     if node.op == "conv":
         window = node.attrs["window"]
         sources = np.stack(Taps(window, (1, *shape)).sources(), -1)
-        apart = [math.ceil(window.reach(axis) / window.stride[axis]) for axis in (0, 1)]
+        apart = [math.ceil(window.span(axis) / window.stride[axis]) for axis in (0, 1)]
     else:
         sources, apart = np.arange(math.prod(shape[:-1])).reshape(1, -1, 1), [1, 1]
     down, across = (

@@ -8,8 +8,8 @@ linear head ranks the classes by their cosine, and prediction and export need no
 from dataclasses import replace
 from typing import Any
 
-from edge_cl.builder.abilities.trace import Maths, Tensors, Trace
 from edge_cl.builder.network import Node, Shape, Split
+from edge_cl.builder.update_rules.trace import Maths, Tensors, Trace
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL
 
 _TINY = 1e-12
