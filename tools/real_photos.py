@@ -171,10 +171,7 @@ class Pupil:
     def costs(self):
         events = self.driver.context.events
         tunings = [
-            {
-                key: round(e.detail[key], 3)
-                for key in ("steps", "before", "after", "kept", "reverted")
-            }
+            {key: round(x, 3) if isinstance(x, float) else x for key, x in e.detail.items()}
             for e in events
             if e.kind == "fine-tuned"
         ]

@@ -115,9 +115,11 @@ def learn(
 
 def _fine_tuning_result(report: Mapping[str, Any]) -> str:
     outcome = "Fine-tuned" if report["kept"] else "Dropped a fine-tuning that was no better"
+    before, after = report["brier_before"], report["brier_after"]
+    error = f" The error (Brier score) went from {before:.3f} to {after:.3f}."
     return (
         f"{outcome}: {report['before']:.1%} right before and {report['after']:.1%} after, "
-        f"on {report['held_out']} held-out examples."
+        f"on {report['held_out']} held-out examples.{'' if None in (before, after) else error}"
         f"{' The untrained layers are in use again.' if report['reverted'] else ''}"
     )
 

@@ -147,6 +147,8 @@ class FineTuner:
         return {
             "before": max((rival.accuracy for rival in rivals), default=0.0),
             "after": own.accuracy if own else 0.0,
+            "brier_before": min((rival.loss for rival in rivals), default=None),
+            "brier_after": own.loss if own else None,
             "kept": kept,
             "reverted": bool(not kept and untrained and current and untrained.beats(current)),
         }

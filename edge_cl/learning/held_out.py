@@ -19,6 +19,7 @@ from edge_cl.records import Array, Example
 _SHARE = 0.15
 _MOST_OF_A_CLASS = 0.5  # that is held out. A larger group is split, unless it is a burst.
 _BURST = 0.08  # of the distance within which examples are near-duplicates
+_ACCURACY_NOISE = 0.02
 _TEMPERATURES = np.geomspace(0.5, 4, 43)
 _TRUST_IN_ONE = 4.0  # a prior on the temperature's logarithm, for when few are held out
 
@@ -81,7 +82,8 @@ class HeldOutScore:
     temperature: float
 
     def beats(self, other: "HeldOutScore") -> bool:
-        return self.accuracy >= other.accuracy and self.loss < other.loss
+        """The loss decides. Accuracy is noisier, so it only must not be clearly lower."""
+        return self.loss < other.loss and self.accuracy >= other.accuracy - _ACCURACY_NOISE
 
 
 def score(

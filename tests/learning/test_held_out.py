@@ -9,7 +9,7 @@ from edge_cl.learning.batches import labels_of, latents_of
 from edge_cl.learning.calibration import Calibration
 from edge_cl.learning.closed_form import ClosedForm
 from edge_cl.learning.fine_tuning import FineTuner, FineTunerState
-from edge_cl.learning.held_out import hold_out, score
+from edge_cl.learning.held_out import HeldOutScore, hold_out, score
 from edge_cl.learning.parts import Alarm
 from edge_cl.learning.settings.auto import FineTuningSettings
 from edge_cl.records import Example
@@ -130,3 +130,10 @@ def test_fine_tuning_waits_for_enough_new_labels(reason, before, enough):
         for new in (enough - 1, enough + 1)
     ]
     assert due == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "loss", "wins"), [(0.79, 0.29, True), (0.77, 0.29, False), (0.85, 0.31, False)]
+)
+def test_a_winner_has_a_lower_loss_and_is_not_clearly_less_accurate(accuracy, loss, wins):
+    assert HeldOutScore(accuracy, loss, 1.0).beats(HeldOutScore(0.8, 0.3, 1.0)) == wins

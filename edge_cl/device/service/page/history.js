@@ -68,7 +68,7 @@ function outcome({ examples, held_out, before, after, kept, reverted }) {
   const share = (accuracy) => (percent(before) === percent(after) && before !== after ? `${(100 * accuracy).toFixed(1)}%` : percent(accuracy));
   const test = `${plural(held_out, "picture")} that it had not trained on`;
   return kept
-    ? `${trained}. It went from ${share(before)} to ${share(after)} right on ${test}.`
+    ? `${trained}. It went from ${share(before)} to ${share(after)} right on ${test}${after > before ? "" : ", and knows better when it is unsure"}.`
     : `${trained}, with no clear gain: ${share(after)} right on ${test}, against ${share(before)} before. ${reverted ? "The untrained layers now do best, and are in use again" : "The earlier model stays in use"}.`;
 }
 
