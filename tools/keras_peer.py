@@ -86,7 +86,9 @@ def embedded(frozen, part, mirrored=False):
 def fit(model, inputs, labels, rate, epochs):
     """The second half of the examples mirrors the first, so an epoch is half a pass over both."""
     steps, counts = epochs * len(labels) // 2 // BATCH_SIZE, np.bincount(labels)
-    schedule = keras.optimizers.schedules.CosineDecay(0.0, steps, 0.0, None, rate, steps // 10)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        0.0, steps - steps // 10, warmup_target=rate, warmup_steps=steps // 10
+    )
     model.compile(
         keras.optimizers.Adam(schedule, global_clipnorm=1.0),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),

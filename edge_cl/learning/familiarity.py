@@ -47,14 +47,14 @@ def fitted_distance(
     It starts at the one `measured` for the backbone, because photos from one sitting lie closer
     together than tomorrow's will. It widens if a tenth of some class's examples, and at least
     three, were unknown when they came. A class's first examples are expected to be, and do not
-    count: ten, or the first half where nothing was measured. Later classes cannot narrow it.
+    count: the first half, and at least ten where one was measured. Later classes cannot narrow it.
     """
     classes = dict[int, list[float]]()
     for example in sorted(examples, key=lambda example: example.id):
         classes.setdefault(example.label, []).append(novelty[example.id])
     widest = measured or DEFAULT_DISTANCE
     for distances in classes.values():
-        first = _FIRST_EXAMPLES if measured else len(distances) // 2
+        first = max(_FIRST_EXAMPLES if measured else 0, len(distances) // 2)
         if len(later := sorted(d for d in distances[first:] if d > _DUPLICATE)) >= 3:
             widest = max(widest, 1.05 * later[-max(3, len(later) // 10)])
     return min(widest, _WIDEST * measured) if measured else widest

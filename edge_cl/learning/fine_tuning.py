@@ -19,6 +19,7 @@ from edge_cl.records import Array, Example, TunableModel, Weights, is_finite
 _URGENT = {"drift": 0.5, "a class changed": 0.5, "flush": 0.1}  # these wait for less growth
 _MOST_NEW = 2048  # that many labels are enough, however many came before
 _FEWEST_STEPS = 60
+_MOST_RARE = 0.1  # of the classes
 _EXAMPLES_PER_PAUSE = 16
 
 
@@ -74,6 +75,8 @@ class FineTuner:
         With too few to judge by, both are empty, and the next alarm tries again.
         """
         state, settings = self.state, self.settings
+        if self._has_rare_classes(rehearsed):
+            return {}, None
         new, distance = state.new, sitting_distance(model.spec.unknown_distance)
         held = held_out.hold_out(rehearsed, distance, state.held)
         training = [example for example in rehearsed if not held[example.id]]
@@ -108,6 +111,11 @@ class FineTuner:
         if report["reverted"]:
             return report, Candidate(model.initial_weights(), {}, [])
         return report, candidate if report["kept"] else None
+
+    def _has_rare_classes(self, rehearsed: Sequence[Example]) -> bool:
+        """Layers learn a class of a few examples by heart, and it has too few to show the harm."""
+        counts = np.unique(labels_of(rehearsed), return_counts=True)[1]
+        return bool(np.sum(counts < self.settings.min_per_class) > _MOST_RARE * len(counts))
 
     def compute_features(
         self,

@@ -2,9 +2,9 @@
 
 UNKNOWN_DISTANCES = {
     "mobilenetv3-large": 0.33,
-    "mobilenetv4-small": 0.33,
+    "mobilenetv4-small": 0.2,
     "dinov2-small": 0.33,
-    "resnet18": 0.33,
+    "resnet18": 0.17,
 }
 """The cosine distance that best parts new photos of taught things from photos of other things.
 

@@ -19,7 +19,7 @@ from tests.model.ready_models import ready_bundle
 from tests.simulate.outcomes import runs
 
 KINDS = ("coat", "shirt", "sneaker")
-SHORT = {"max_steps": 4, "min_held_out": 6, "rate": 0.001}
+SHORT = {"max_steps": 4, "min_held_out": 6, "min_per_class": 1, "rate": 0.001}
 
 
 def opened(state, **fine_tuning):
@@ -80,6 +80,15 @@ def test_with_too_few_to_judge_by_nothing_trains(state, monkeypatch):
     with opened(state) as learner:
         learner.learn(*lesson(KINDS, 4))
         assert learner.status()["fine_tunings"] == []
+
+
+def test_layers_wait_for_a_rare_class_to_grow(state):
+    with opened(state, min_per_class=8) as learner:
+        learner.learn(*lesson(["bag"], 5))
+        learner.learn(*lesson(KINDS, 20))
+        assert learner.status()["fine_tunings"] == []
+        learner.learn(*lesson(["bag"], 3, start=5))
+        assert len(learner.status()["fine_tunings"]) == 1
 
 
 def test_edits_are_exact_over_trained_layers(stages, tuned):
