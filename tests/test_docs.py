@@ -17,6 +17,7 @@ from edge_cl.config import validate
 from edge_cl.learning.settings import Settings
 from edge_cl.learning.strategies import STRATEGIES
 from edge_cl.simulate.experiment import load_experiment
+from tests.model.ready_models import ready_bundle
 from tests.pictures import edge_cl, pictures, write_folders
 
 ROOT = Path(__file__).parents[1]
@@ -107,12 +108,7 @@ class Reader:
 def test_the_commands_and_programs_run(tmp_path):
     if missing := [m for m in ("tensorflow", "fastapi") if not importlib.util.find_spec(m)]:
         pytest.skip(f"needs {missing}")
-    from huggingface_hub import hf_hub_download
-
-    try:
-        hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    except OSError as error:
-        pytest.skip(f"needs Hugging Face: {error}")
+    ready_bundle("mobilenetv3-large")
     write_folders(tmp_path / "photos", {"cat": "red", "dog": "green"})
     write_folders(tmp_path / "more-photos", {"dog": "green", "bird": "blue"}, seed=1)
     for seed, name in enumerate(("new.jpg", "cat.jpg", "photos/cat/1.jpg", "photos/dog/1.jpg")):

@@ -16,7 +16,8 @@ from edge_cl.learning.parts import Alarm
 from edge_cl.learning.settings.auto import FineTuningSettings
 from edge_cl.records import Array, Example, TunableModel, Weights, is_finite
 
-_URGENT = {"drift": 0.5, "a class changed": 0.5, "flush": 0.1}  # these wait for less growth
+# These alarms wait for less growth.
+_URGENT = {"drift": 0.5, "a class changed": 0.5, "buffer full": 0.5, "flush": 0.1}
 _MOST_NEW = 2048  # that many labels are enough, however many came before
 _FEWEST_STEPS = 60
 _MOST_RARE = 0.1  # of the classes
