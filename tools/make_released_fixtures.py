@@ -42,13 +42,19 @@ def tiny_network() -> keras.Model:
     )
 
 
+def drop_passing_files(state: Path) -> None:
+    """The next writer makes them again."""
+    for name in ("writer.lock", "reserve"):
+        (state / name).unlink(missing_ok=True)
+
+
 def write_state(bundle: Path, state: Path) -> None:
     with Learner.open(state, bundle) as learner:
         learner.learn(*labelled(["red", "green", "blue", "yellow"], 4))
         learner.delete_class("yellow")
         learner.rename_class("blue", "bl\u00e5")
         scores = learner.predict(pictures("red", 1, seed=1)[0]).scores
-    (state / "writer.lock").unlink(missing_ok=True)
+    drop_passing_files(state)
     (state / "expected_scores.json").write_text(json.dumps(scores))
 
 
@@ -74,8 +80,9 @@ def write_used_state(bundle: Path, state: Path, strategy: str, quota_mb: float) 
             "classes": learner.status()["classes"],
             "examples": [[e.id, e.label, e.has_image] for e in learner.examples()],
             "scores": scores(learner),
+            "actions": [[action.id, action.kind] for action in learner.actions()],
         }
-    (state / "writer.lock").unlink(missing_ok=True)
+    drop_passing_files(state)
     with (
         tempfile.TemporaryDirectory() as folder,
         Learner.open(shutil.copytree(state, Path(folder, "copy")), threads=1) as learner,

@@ -66,6 +66,7 @@ def test_predict_answers_as_python_does_and_names_a_bad_file(state, tmp_path):
             "path": str(photo),
             "label": "zebra",
             "confidence": expected.confidence,
+            "unsure": expected.unsure,
             "scores": expected.scores,
         }
     ]

@@ -359,7 +359,8 @@ def test_the_backends_take_the_same_adam_step_on_a_ready_model():
         model.set_state(with_a_random_head(model))
         model.train(adam_step(model, 1.0))
         moments.append({n: v for n, v in model.get_state().items() if n.startswith(VELOCITY)})
-    assert distance(*moments) < 1e-3
+    # Rounding can switch a ReLU on in one backend only, which moves every gradient below it.
+    assert distance(*moments) < 1e-2
 
 
 @needs_tensorflow

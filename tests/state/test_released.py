@@ -1,4 +1,4 @@
-"""Used STATEs of format 1 open whole, and learn on."""
+"""Used STATEs of each released format open whole, and learn on."""
 
 import json
 import shutil
@@ -22,8 +22,8 @@ ROOT = Path(__file__).parents[2]
 KINDS = ("closed-form", "sgd", "rehearsal", "tsr")
 
 
-def released(kind, tmp_path):
-    state = shutil.copytree(ROOT / f"tests/released/used-1-{kind}", tmp_path / kind)
+def released(kind, tmp_path, version=1):
+    state = shutil.copytree(ROOT / f"tests/released/used-{version}-{kind}", tmp_path / kind)
     return state, json.loads((state / "expected.json").read_text())
 
 
@@ -53,9 +53,10 @@ def margins(rows):
     return logits / np.linalg.norm(logits)
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("kind", KINDS)
-def test_it_opens_whole_and_learns_on(kind, tmp_path, caplog):
-    state, expected = released(kind, tmp_path)
+def test_it_opens_whole_and_learns_on(kind, version, tmp_path, caplog):
+    state, expected = released(kind, tmp_path, version)
     for _ in ("migrating", "migrated"):
         with Learner.open(state, threads=1) as learner:
             assert_whole(learner, expected)
@@ -73,6 +74,14 @@ def test_it_opens_whole_and_learns_on(kind, tmp_path, caplog):
     else:
         assert found == close_to(released_would_give)
     assert not caplog.records
+
+
+def test_the_actions_of_format_2_can_still_be_undone(tmp_path):
+    state, expected = released("closed-form", tmp_path, 2)
+    with Learner.open(state, threads=1) as learner:
+        assert [[action.id, action.kind] for action in learner.actions()] == expected["actions"]
+        learner.undo()
+        assert learner.status()["classes"]["blue"] == expected["classes"]["bl\u00e5"]
 
 
 def test_a_retirement_of_format_1_is_an_action_that_can_be_undone(tmp_path):
