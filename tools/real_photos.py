@@ -160,12 +160,13 @@ class Pupil:
         part = part.take(np.isin(part.labels, [e.label for e in self.history.examples]))
         found = self.predict(part)
         right = np.array([int(p.best) for p in found]) == part.labels
+        named = np.array([p.label is not None for p in found])
         confidence = np.array([p.confidence for p in found])
-        bins = np.minimum((15 * confidence).astype(int), 14)
         return {
             "accuracy": percent([right[part.labels == c].mean() for c in np.unique(part.labels)]),
-            "unknown": percent([p.label is None for p in found]),
-            "ece": round(np.abs(np.bincount(bins, confidence - right)).sum() / len(found), 3),
+            "unknown": percent(~named),
+            "ece": calibration_error(confidence[named], right[named]),
+            "ece_with_unknown": calibration_error(confidence, right & named),
         }
 
     def costs(self):
@@ -176,6 +177,11 @@ class Pupil:
             if e.kind == "fine-tuned"
         ]
         return {"cpu_seconds": round(self.seconds), "fine_tunings": tunings}
+
+
+def calibration_error(confidence, right):
+    bins = np.minimum((15 * confidence).astype(int), 14)
+    return round(np.abs(np.bincount(bins, confidence - right)).sum() / len(right), 3)
 
 
 def percent(values):

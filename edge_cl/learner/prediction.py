@@ -21,7 +21,7 @@ class Prediction:
 
     `label` is None when the image is unlike every class; `best` is the top score's name anyway.
     `scores` is the softmax, as the export gives it. `confidence` is the top score, calibrated on
-    held-out examples, times `familiarity`, which is under a half for an unknown image.
+    held-out examples. For an unknown image it is multiplied by `familiarity`, which is under a half.
     """
 
     label: str | None
@@ -45,8 +45,8 @@ def judged(classifier: Classifier, scores: dict[str, float], features: Array) ->
     odds = np.array(list(scores.values())) ** (1 / classifier.temperature)
     # A softmax over one class is always 1, which is no evidence.
     top = float(odds.max() / odds.sum()) if len(scores) > 1 else _ONE_CLASS_CEILING
-    label = best if familiarity >= 0.5 else None
-    return Prediction(label, familiarity * top, scores, best, familiarity, features)
+    label, confidence = (best, top) if familiarity >= 0.5 else (None, familiarity * top)
+    return Prediction(label, confidence, scores, best, familiarity, features)
 
 
 class SharedPredictor:

@@ -15,7 +15,8 @@ from edge_cl.learning.familiarity import (
 )
 from edge_cl.records import Array, Example
 
-_ALWAYS_FITTED_UP_TO = 256  # examples. With more, the temperature moves slowly and costs more.
+_FEW = 256  # examples. With more, the temperature moves slowly and costs more.
+_NEARLY_SAME = 0.2  # of a sitting's distance. A few examples cannot spare a whole sitting.
 _GROWTH = 1.1
 
 
@@ -61,10 +62,12 @@ class Calibration:
     ) -> float:
         """From examples that the head was fitted without. `held` is what fine-tuning has decided."""
         state, count = self.state, sum(head.moments.counts.values())
-        if count <= _ALWAYS_FITTED_UP_TO or count >= _GROWTH * state.fitted_at:
-            distance = sitting_distance(self.unknown_distance)
-            found = held_out.score(
-                head, examples, np.array(features), held_out.hold_out(examples, distance, held)
-            )
+        if count <= _FEW or count >= _GROWTH * state.fitted_at:
+            distance, rows = sitting_distance(self.unknown_distance), np.array(features)
+            if count <= _FEW and not held:
+                found = held_out.cross_validated(head, examples, rows, _NEARLY_SAME * distance)
+            else:
+                held = held_out.hold_out(examples, distance, held)
+                found = held_out.score(head, examples, rows, held)
             state.temperature, state.fitted_at = found.temperature if found else 1.0, count
         return state.temperature

@@ -38,6 +38,7 @@ class ClosedForm:
     shrinkage: float = 0.0
     ridge: float = 0.0
     correct_bias: bool = False
+    _feature_count: int | None = None  # if the moments are of fewer coordinates
     _fitted: tuple[Moments, int, Head] | None = None
 
     def fit(self) -> Head:
@@ -50,6 +51,14 @@ class ClosedForm:
         """The same kind of head, over other examples."""
         (moments := Moments(self.moments.covariance)).add(features, labels)
         return replace(self, moments=moments, _fitted=None)
+
+    def in_span_of(self, features: Array) -> tuple["ClosedForm", Array]:
+        """A head that gives the same logits from the rows' coordinates in their own span, and those.
+
+        With fewer rows than features, it is much quicker to fit.
+        """
+        coordinates = np.linalg.qr(features.astype(np.float64).T, mode="r").T
+        return replace(self, _feature_count=features.shape[1]), coordinates
 
     def _solve(self) -> Head:
         if not (by_slot := self.moments.means()):
@@ -76,8 +85,9 @@ class ClosedForm:
         (matrix, degrees), size = self.moments.scatter(), len(columns)
         if matrix is None or degrees < 1 or (trace := float(np.trace(matrix))) < 1e-6:
             return columns * 1e6, 0.0  # no spread is known, so the temperature alone sets the scale
-        prior = self.shrinkage * size
-        added = trace / size / degrees * prior / (degrees + prior) + self.ridge
+        features = self._feature_count or size
+        prior = self.shrinkage * features
+        added = trace / features / degrees * prior / (degrees + prior) + self.ridge
         matrix /= degrees + prior
         matrix.flat[:: size + 1] += added
         factor = cholesky(matrix.T, overwrite_a=True, check_finite=False)

@@ -22,6 +22,7 @@ _BURST = 0.08  # of the distance within which examples are near-duplicates
 _ACCURACY_NOISE = 0.02
 _TEMPERATURES = np.geomspace(0.5, 4, 43)
 _TRUST_IN_ONE = 4.0  # a prior on the temperature's logarithm, for when few are held out
+_FOLDS = 5
 
 
 def groups_of(directions: Array, distance: float) -> Iterator[list[int]]:
@@ -42,13 +43,17 @@ def groups_of(directions: Array, distance: float) -> Iterator[list[int]]:
             clusters += filter(None, (cluster.get_left(), cluster.get_right()))
 
 
+def _arbitrary_key(example: Example) -> int:
+    """For an order that does not depend on when each example came."""
+    return zlib.crc32(example.latent.tobytes())
+
+
 def hold_out(
     examples: Sequence[Example], distance: float, decided: Mapping[int, bool]
 ) -> dict[int, bool]:
     """Whether each example is held out, by id. What is `decided` stays, and draws its group along."""
     held, classes = dict(decided), dict[int, list[Example]]()
-    # An arbitrary order, which does not depend on when each one came.
-    for example in sorted(examples, key=lambda example: zlib.crc32(example.latent.tobytes())):
+    for example in sorted(examples, key=_arbitrary_key):
         classes.setdefault(example.label, []).append(example)
     owed = 0.0  # a class that gives more than its share spares the next ones
     for members in classes.values():
@@ -90,12 +95,42 @@ def score(
     head: ClosedForm, examples: Sequence[Example], features: Array, held: Mapping[int, bool]
 ) -> HeldOutScore | None:
     """Fit such a head to the examples that are not held out, and score it on those that are."""
-    labels, out = labels_of(examples), np.array([held[example.id] for example in examples], bool)
-    tested = out & np.isin(labels, labels[~out])
-    if not tested.any() or not np.isfinite(features).all():
+    out = np.array([held[example.id] for example in examples], bool)
+    finite = np.isfinite(features).all()
+    return _score_folds(head, features, labels_of(examples), [out]) if finite else None
+
+
+def cross_validated(
+    head: ClosedForm, examples: Sequence[Example], features: Array, distance: float
+) -> HeldOutScore | None:
+    """As `score`, but each group of near-duplicates is held out in its turn. For few examples."""
+    order = sorted(range(len(examples)), key=lambda row: _arbitrary_key(examples[row]))
+    labels, features, groups = labels_of(examples)[order], features[order], []
+    if not np.isfinite(features).all():
         return None
-    slots, kernel, bias = head.over(features[~out], labels[~out]).fit()
-    logits, true = features[tested] @ kernel + bias, np.searchsorted(slots, labels[tested])
+    for label in dict.fromkeys(labels.tolist()):
+        rows = np.flatnonzero(labels == label)
+        groups += [rows[group] for group in groups_of(unit_vectors(features[rows]), distance)]
+    turns = np.zeros(len(labels), int)
+    for number, group in enumerate(groups):
+        turns[group] = number % _FOLDS
+    return _score_folds(*head.in_span_of(features), labels, [turns == n for n in range(_FOLDS)])
+
+
+def _score_folds(
+    head: ClosedForm, features: Array, labels: Array, folds: Sequence[Array]
+) -> HeldOutScore | None:
+    """Each fold is a mask of the rows that one head is fitted without, and tested on."""
+    classes, tests = np.unique(labels), []
+    for out in folds:
+        if (tested := out & np.isin(labels, labels[~out])).any():
+            slots, kernel, bias = head.over(features[~out], labels[~out]).fit()
+            rows = np.full((tested.sum(), len(classes)), -np.inf)
+            rows[:, np.isin(classes, slots)] = features[tested] @ kernel + bias
+            tests.append((rows, np.searchsorted(classes, labels[tested])))
+    if not tests:
+        return None
+    logits, true = map(np.concatenate, zip(*tests, strict=True))
     losses = {t: float(cross_entropies(logits / t, true).sum()) for t in _TEMPERATURES.tolist()}
     best = min(losses, key=lambda t: losses[t] + _TRUST_IN_ONE * math.log(t) ** 2)
     errors = np.exp(logits / best - np.logaddexp.reduce(logits / best, 1)[:, None])

@@ -9,7 +9,7 @@ from edge_cl.learning.batches import labels_of, latents_of
 from edge_cl.learning.calibration import Calibration
 from edge_cl.learning.closed_form import ClosedForm
 from edge_cl.learning.fine_tuning import FineTuner, FineTunerState
-from edge_cl.learning.held_out import HeldOutScore, hold_out, score
+from edge_cl.learning.held_out import HeldOutScore, cross_validated, hold_out, score
 from edge_cl.learning.parts import Alarm
 from edge_cl.learning.settings.auto import FineTuningSettings
 from edge_cl.records import Example
@@ -83,9 +83,7 @@ def test_rare_classes_get_their_due():
 
 def test_the_temperature_calibrates_new_examples():
     examples, test = drawn([200] * 5, spread=3.0), drawn([400] * 5, seed=1, spread=3.0)
-    head = HEAD.over(latents_of(examples), labels_of(examples))
-    temperature = Calibration(0.3).temperature(head, examples, list(latents_of(examples)), {})
-    logits = logits_of(HEAD, examples, test)
+    temperature, logits = temperature_of(examples), logits_of(HEAD, examples, test)
 
     def overconfidence(z):
         confidence = np.exp(z.max(1) - np.logaddexp.reduce(z, 1))
@@ -137,3 +135,34 @@ def test_fine_tuning_waits_for_enough_new_labels(reason, before, enough):
 )
 def test_a_winner_has_a_lower_loss_and_is_not_clearly_less_accurate(accuracy, loss, wins):
     assert HeldOutScore(accuracy, loss, 1.0).beats(HeldOutScore(0.8, 0.3, 1.0)) == wins
+
+
+def test_a_head_is_the_same_in_the_span_of_its_examples():
+    examples = drawn([12, 12, 3])
+    rows, labels = latents_of(examples), labels_of(examples)
+    head, coordinates = HEAD.in_span_of(rows)
+    _, kernel, bias = head.over(coordinates[::2], labels[::2]).fit()
+    assert coordinates.shape == (27, 27)
+    expected = logits_of(HEAD, examples[::2], examples)
+    assert coordinates @ kernel + bias == pytest.approx(expected, abs=1e-6)
+
+
+def temperature_of(examples):
+    head = HEAD.over(latents_of(examples), labels_of(examples))
+    return Calibration(0.3).temperature(head, examples, list(latents_of(examples)), {})
+
+
+def test_ten_examples_a_class_calibrate_it():
+    errors = []
+    for seed in range(12):
+        examples, test = drawn([10] * 6, seed, 1.5), drawn([200] * 6, 50, 1.5)
+        z = logits_of(HEAD, examples, test) / temperature_of(examples)
+        confidence = np.exp(z.max(1) - np.logaddexp.reduce(z, 1))
+        errors.append(abs(confidence.mean() - np.mean(z.argmax(1) == labels_of(test))))
+    assert np.mean(errors) < 0.06
+
+
+def test_repeated_frames_do_not_flatter_a_cross_validation():
+    examples = [e._replace(label=e.id // 100 % 2) for e in bursts(20, range(5), 0)]  # no pattern
+    apart, together = (cross_validated(HEAD, examples, latents_of(examples), d) for d in (0, 0.05))
+    assert apart.accuracy == 1 and together.accuracy < 0.7

@@ -11,9 +11,7 @@ from edge_cl.learner.prediction import Prediction
 
 class Classified(BaseModel):
     label: str | None = Field(description="Null if the image is unlike every class.")
-    confidence: float = Field(
-        description="The top score, calibrated, and lowered for an unfamiliar image."
-    )
+    confidence: float = Field(description="The top score, calibrated. Under 0.5 if it is unknown.")
     scores: dict[str, float] = Field(description="The softmax, as the export gives it.")
     unsure: bool = Field(
         description="True if it is like what was taught, but its class is in doubt."
