@@ -189,7 +189,8 @@ def percent(values):
 
 
 def learn(options, photos, others, seed):
-    pupil = Pupil(options, photos, seed).teach(photos.train, closing=True)
+    mixed = photos.train.take(np.random.default_rng(seed).permutation(len(photos.train.labels)))
+    pupil = Pupil(options, photos, seed).teach(mixed, closing=True)
     frozen = pupil.score(photos.test)
     result = {"frozen": frozen} | pupil.fine_tune().score(photos.test) | pupil.costs()
     if strangers := [p for other in others for p in pupil.predict(other.test.take(np.s_[::10]))]:

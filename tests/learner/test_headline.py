@@ -14,4 +14,4 @@ def test_a_first_command_reaches_the_stated_accuracy(tmp_path):
     ready_bundle("mobilenetv3-large")
     edge_cl("learn", "state", SAMPLE, cwd=tmp_path)
     found = json.loads(edge_cl("evaluate", "state", SAMPLE, "--json", cwd=tmp_path).stdout)
-    assert found["mean_class_accuracy"] >= 0.84
+    assert found["mean_class_accuracy"] >= 0.87

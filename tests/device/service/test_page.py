@@ -278,6 +278,10 @@ def test_unsure_is_told_from_unknown_and_each_fine_tuning_is_explained(serve, vi
         page.locator("#photos").set_input_files([upload("a.png", content)])
         expect(page.locator("#label")).to_have_text(text)
     expect(page.locator("figcaption").first).to_have_text(either)
+    page.locator("#photos").set_input_files([upload("a.png", torn)])
+    expect(page.locator("#label")).to_have_text(either)
+    confidence = client.post("/api/predict", content=torn).json()["confidence"]
+    assert page.locator(".choice.top .score").inner_text() == f"{confidence:.0%}"
 
     for after, kept in ((0.9, True), (0.803, False)):
         report = {"examples": 160, "held_out": 40, "before": 0.8, "after": after, "kept": kept}

@@ -34,9 +34,9 @@ function draw() {
     : photos.length || frozen ? "Tap a class to teach this picture."
     : "Tap a class to teach this frame. Hold it to teach many.";
   for (const choice of $("choices").children) {
-    const score = shown?.scores[choice.dataset.label];
-    choice.style.setProperty("--score", shown?.label === null ? 0 : (score ?? 0));
-    choice.querySelector(".score").textContent = score === undefined || shown.label === null ? "" : percent(score);
+    const chance = chanceOf(choice.dataset.label);
+    choice.style.setProperty("--score", chance ?? 0);
+    choice.querySelector(".score").textContent = chance === null ? "" : percent(chance);
     choice.classList.toggle("top", shown?.label === choice.dataset.label);
   }
   if (!shown) return;
@@ -46,6 +46,14 @@ function draw() {
   $("label").classList.toggle("long", Boolean(shown.unsure));
   $("confidence").textContent = shown.label === null || shown.unsure ? "" : percent(shown.confidence);
   tinted(verdict, shown.unsure ? null : shown.label);
+}
+
+// The top class gets the calibrated confidence, and the others share the rest by their scores.
+function chanceOf(label) {
+  if (!shown?.label || !Object.hasOwn(shown.scores, label)) return null;
+  if (label === shown.label) return shown.confidence;
+  const rest = Math.max(1 - shown.scores[shown.label], shown.scores[label]);
+  return rest && ((1 - shown.confidence) * shown.scores[label]) / rest;
 }
 
 async function follow() {
