@@ -57,7 +57,7 @@ class ClosedForm:
 
         With fewer rows than features, it is much quicker to fit.
         """
-        coordinates = np.linalg.qr(features.astype(np.float64).T, mode="r").T
+        coordinates = np.transpose(np.linalg.qr(features.astype(np.float64).T, mode="r"))
         return replace(self, _feature_count=features.shape[1]), coordinates
 
     def _solve(self) -> Head:
