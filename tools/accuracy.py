@@ -14,6 +14,7 @@ COIL-100 must be class folders under train/ and test/, with the pose angle in ea
 import argparse
 import copy
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -183,15 +184,18 @@ def unknown_poses(model, train, test, options):
         "ten poses within 110 degrees": lambda rng: np.roll(poses, rng.integers(len(poses)))[:20:2],
     }
     for way, choose in ways.items():
-        found = []
+        found = {strictness: [] for strictness in (1, 2, 3, 4)}
         for seed in options.seeds:
             rng = np.random.default_rng(seed)
             objects = rng.choice(np.unique(train.labels), 20, replace=False)
             classifier = teach_objects(Pupil(model, seed), train, objects, choose(rng)).classifier()
-            unknown = np.array([classifier.familiarity(row) < 0.5 for row in test.features()])
             taught = np.isin(test.labels, objects)
-            found.append([100 * unknown[~taught].mean(), 100 * unknown[taught].mean()])
-        show(f"{way} (% unknown of the other objects, and of the taught ones)", found)
+            for strictness, by_seed in found.items():
+                familiarity = replace(classifier.familiarity, strictness=strictness)
+                unknown = np.array([familiarity(row) < 0.5 for row in test.features()])
+                by_seed.append([100 * unknown[~taught].mean(), 100 * unknown[taught].mean()])
+        for strictness, by_seed in found.items():
+            show(f"{way}, strictness {strictness} (% unknown: other objects, taught ones)", by_seed)
 
 
 def main():
