@@ -177,7 +177,7 @@ def five_poses(model, train, test, options):
 
 def unknown_poses(model, train, test, options):
     """Each seed draws 20 objects to teach."""
-    poses = np.unique(train.angles())
+    poses, features = np.unique(train.angles()), test.features()
     ways = {
         "ten poses": lambda rng: evenly_spaced(poses, 10, rng),
         "five poses": lambda rng: evenly_spaced(poses, 5, rng),
@@ -192,7 +192,7 @@ def unknown_poses(model, train, test, options):
             taught = np.isin(test.labels, objects)
             for strictness, by_seed in found.items():
                 familiarity = replace(classifier.familiarity, strictness=strictness)
-                unknown = np.array([familiarity(row) < 0.5 for row in test.features()])
+                unknown = np.array([familiarity(row) < 0.5 for row in features])
                 by_seed.append([100 * unknown[~taught].mean(), 100 * unknown[taught].mean()])
         for strictness, by_seed in found.items():
             show(f"{way}, strictness {strictness} (% unknown: other objects, taught ones)", by_seed)
