@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from edge_cl.cli import build, deploy, edit, history, learner, serve, simulate
+from edge_cl.cli import build, deploy, edit, evaluate, history, learner, serve, simulate
 from edge_cl.cli.output import printable
 from edge_cl.errors import EdgeCLError
 
@@ -23,7 +23,7 @@ for command in (
     simulate.simulate,
     learner.learn,
     learner.predict,
-    learner.evaluate,
+    evaluate.evaluate,
     learner.status,
     learner.export,
     history.actions,
