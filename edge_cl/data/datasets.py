@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from edge_cl.data import public
+from edge_cl.data.chronology import by_time
 from edge_cl.data.folders import class_folders, subfolder
 from edge_cl.data.images import as_bytes, to_pixels
 from edge_cl.errors import EdgeCLError, ImageError, suggest
@@ -80,6 +81,22 @@ class Dataset:
             (part.images[i], self.names[part.labels[i]])
             for i in np.argsort(part.labels, kind="stable")
         ]
+
+    def in_given_order(self) -> "Dataset":
+        """With `train` in the data's own order: an array's or a CSV's rows, and folders by time.
+
+        Call it on what `load_dataset` gave, before anything else; later steps keep the order. It
+        logs the order that it found, and raises `EdgeCLError` if folders have none. `names` and
+        `test` may change too, because here numbered folders of class folders (`day1/cat`,
+        `day2/cat`) are sessions, where otherwise they are classes.
+        """
+        if self.image_shape or not len(self.train):
+            return self
+        found = by_time(list(self.train.images), [self.names[i] for i in self.train.labels])
+        if not found:
+            raise EdgeCLError(f"{self.source}: nothing tells in which order the images came.")
+        log.info("The images come in the order of %s.", found[1])
+        return replace(self, train=self.train.take(np.array(found[0])))
 
     def with_names_first(self, first: Sequence[str]) -> "Dataset":
         names = list(dict.fromkeys([*first, *self.names]))

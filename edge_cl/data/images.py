@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edge_cl.errors import ImageError
 from edge_cl.records import Array
@@ -111,6 +111,16 @@ def load_image(source: ImageSource) -> Image.Image:
     except Exception as error:  # decoders raise many kinds
         reason = getattr(error, "strerror", None) or error
         raise ImageError(f"{describe(source)} cannot be read: {reason}.") from error
+
+
+def exif_time(path: Path) -> str:
+    """When a photo was taken, as its EXIF data spells it, or nothing. No pixel is decoded."""
+    try:
+        with Image.open(path) as image:
+            tags = image.getexif().get_ifd(ExifTags.IFD.Exif)
+    except Exception as error:
+        raise ImageError(f"{describe(path)} cannot be read: {error}.") from error
+    return f"{tags.get(ExifTags.Base.DateTimeOriginal, '')}"
 
 
 def to_pixels(source: ImageSource, shape: tuple[int, ...]) -> Array:
