@@ -55,9 +55,16 @@ def test_every_strategy_and_setting_is_explained():
         (ROOT / "docs" / page).read_text("utf-8") for page in ("strategies.md", "auto.md")
     )
     assert [name for name in STRATEGIES if f"`{name}`" not in text] == []
-    for section, keys in Settings().model_dump().items():
-        rows = " ".join(re.findall(rf"^\| (`{section}\.[^|]*)", text, re.M))
-        assert [key for key in keys if f".{key}`" not in rows] == [], section
+    for section, defaults in Settings().model_dump().items():
+        documented = {
+            key: values
+            for keys, values in re.findall(rf"^\| (`{section}\.[^|]*)\|([^|]*)", text, re.M)
+            for key in re.findall(r"\.(\w+)`", keys)
+        }
+        assert documented.keys() == defaults.keys(), section
+        for key, default in defaults.items():
+            if type(default) in (int, float):
+                assert default in map(float, re.findall(r"\d[\d.e-]*", documented[key])), key
 
 
 def test_yaml_examples_are_accepted(tmp_path):
@@ -72,7 +79,7 @@ def test_yaml_examples_are_accepted(tmp_path):
         "strategies.md": lambda file: validate(Settings, yaml.safe_load(file.read_text()), file),
     }
     for page in PAGES:
-        for block in blocks(page, "yaml"):
+        for block in blocks(page, "yaml") if page.name != "own-strategy.md" else ():  # see plugins/
             (file := tmp_path / "example.yaml").write_text(block)
             assert readers[page.name](file)
 
