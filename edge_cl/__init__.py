@@ -8,12 +8,19 @@ from edge_cl.errors import EdgeCLError
 if TYPE_CHECKING:
     from edge_cl.learner.learner import Learner
     from edge_cl.learner.prediction import Prediction
+    from edge_cl.learning.plugin_interface import Strategy, StrategyContext
 
-__all__ = ["EdgeCLError", "Learner", "Prediction"]
+__all__ = ["EdgeCLError", "Learner", "Prediction", "Strategy", "StrategyContext"]
+_MODULES = {
+    "Learner": "learner.learner",
+    "Prediction": "learner.prediction",
+    "Strategy": "learning.plugin_interface",
+    "StrategyContext": "learning.plugin_interface",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imported on first use, so that the command line can set up numpy's threads before it loads."""
-    if name in __all__:
-        return getattr(importlib.import_module("edge_cl.learner.learner"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"edge_cl.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'edge_cl' has no attribute '{name}'")

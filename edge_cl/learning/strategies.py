@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from edge_cl.errors import EdgeCLError, suggest
+from edge_cl.learning import plugins
 from edge_cl.learning.balanced_replay import BalancedReplay
 from edge_cl.learning.closed_form import MAX_FEATURES, ClosedForm
 from edge_cl.learning.durations import Duration, Dynamic, Fixed, UntilConvergence
@@ -141,15 +142,25 @@ STRATEGIES: dict[str, Callable[[Settings, ModelSpec, int], Strategy]] = {
 }
 
 
+def _plugin(name: str, s: Settings) -> Strategy:
+    plugin = plugins.Plugin.named(name, s.plugins)
+    return Strategy(plugin, plugin, _memory(s, "reservoir"), s.memory.postponed)
+
+
 def parse(name: str) -> tuple[str, int]:
-    """The name's row in the table, and its N."""
-    spelt = name.strip().lower().replace("_", "-")
+    """The name's row in the table, and its N; or else the name of another package's strategy."""
+    spelt = plugins.spelling(name)
     counted = re.fullmatch(r"(.*)-([0-9]{1,9})", spelt)
     row, count = (f"{counted[1]}-N", int(counted[2])) if counted else (spelt, 1)
     if row not in STRATEGIES:
+        if spelt in plugins.installed():
+            return spelt, 1
         number = counted[2] if counted else "10"
         known = [known.replace("-N", f"-{number}") for known in STRATEGIES]
-        raise EdgeCLError(f"There is no strategy '{name[:60]}'. {suggest(spelt, known)}")
+        raise EdgeCLError(
+            f"There is no strategy '{name[:60]}'. {suggest(spelt, [*known, *plugins.installed()])} "
+            "One from another package needs that package installed."
+        )
     if not 1 <= count <= MAX_COUNT:
         raise EdgeCLError(
             f"Strategy '{name}': expected a number from 1 to {MAX_COUNT}, found {count}."
@@ -164,12 +175,14 @@ def canonical(name: str) -> str:
 
 def update_rules_for(names: Iterable[str]) -> set[str]:
     """What a bundle must have for all these strategies."""
-    rows = [STRATEGIES[parse(name)[0]] for name in names]
+    rows = [STRATEGIES.get(parse(name)[0]) for name in names]
     return {row.update_rule for row in rows if isinstance(row, Method) and row.update_rule}
 
 
 def make_strategy(name: str, settings: Settings, spec: ModelSpec) -> Strategy:
     row, count = parse(name)
+    if row not in STRATEGIES:
+        return _plugin(row, settings)
     if not update_rules_for([name]) <= spec.update_rules:
         raise EdgeCLError(
             f"This bundle lacks the training step that '{row}' needs. Build it again, adding this "

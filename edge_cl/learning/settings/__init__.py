@@ -1,8 +1,11 @@
 """The settings of all strategies, in sections. docs/strategies.md and docs/auto.md explain them."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
 
 from edge_cl.config import Count, Section
+from edge_cl.learning.plugins import Sections, typed_settings
 from edge_cl.learning.settings.auto import AutoSettings, FineTuningSettings
 from edge_cl.learning.settings.methods import (
     CecSettings,
@@ -45,3 +48,4 @@ class Settings(Section):
     pcr: PcrSettings = PcrSettings()
     moca: MocaSettings = MocaSettings()
     oddl: OddlSettings = OddlSettings()
+    plugins: Annotated[Sections, AfterValidator(typed_settings)] = Field(default_factory=dict)
