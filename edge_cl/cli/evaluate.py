@@ -1,33 +1,109 @@
 """The `evaluate` command."""
 
 import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from edge_cl.cli.options import AsJson, Data, State, Threads, open_state
-from edge_cl.cli.output import print_json, print_table
+from typer import Argument, Option
+
+from edge_cl.cli.evaluation_summary import Section, sections
+from edge_cl.cli.options import AsJson, Data, Threads, open_state
+from edge_cl.cli.output import print_json, print_table, printable, progress_bars
+from edge_cl.errors import EdgeCLError
+
+if TYPE_CHECKING:
+    from edge_cl.learner.evaluation import Evaluation
 
 log = logging.getLogger(__name__)
 
+_MOST_ROWS = 20  # of a table, so that the first lines stay in sight
 
-def evaluate(state: State, data: Data, as_json: AsJson = False, threads: Threads = None) -> None:
-    """Measure accuracy on DATA's test images, or on all of them if it has no test set."""
+
+def evaluate(
+    model: Annotated[
+        Path,
+        Argument(
+            metavar="STATE|MODEL.tflite",
+            help="A learner's folder, or a model from `export`.",
+            show_default=False,
+        ),
+    ],
+    data: Data,
+    as_json: AsJson = False,
+    report: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.html",
+            help="Write a page with the confusion matrix and the misread pictures.",
+        ),
+    ] = None,
+    threads: Threads = None,
+) -> None:
+    """Measure what is right, wrong and unknown on DATA's test images, or on all if it has none."""
+    from edge_cl.cli.evaluation_page import render
     from edge_cl.data.datasets import load_dataset, report_skipped
-    from edge_cl.learner import evaluation
+    from edge_cl.files import write_file
 
     dataset = load_dataset(data)
-    with open_state(state, threads=threads) as learner:
-        result = evaluation.evaluate(learner.predict, dataset.to_evaluate())
-    result["skipped"] = dataset.skipped + result["skipped"]
-    report_skipped(result["skipped"])
-    if result["not_taught"]:
-        log.warning("Never taught, and so always wrong: %s", ", ".join(result["not_taught"][:20]))
+    if report:
+        _check_writable(report := report.expanduser())
+    found = _evaluated(model.expanduser(), dataset.to_evaluate(), threads)
+    found = replace(found, skipped=[*dataset.skipped, *found.skipped])
+    figures = found.figures()
+    report_skipped(found.skipped)
+    if figures["not_taught"]:
+        log.warning("Never taught: %s", ", ".join(figures["not_taught"][:20]))
     if as_json:
-        return print_json(result)
-    print_table(
-        ("class", "accuracy"), [(name, f"{a:.1%}") for name, a in result["per_class"].items()]
-    )
-    print(
-        f"\nAccuracy {result['accuracy']:.1%} on {result['examples']} images "
-        f"({result['mean_class_accuracy']:.1%} as a mean over the classes); "
-        f"{result['unknown']:.1%} seem unknown."
-    )
-    return None
+        print_json(figures)
+    else:
+        _print(sections(figures, len(found.classes)))
+    if report:
+        title = f"{model.resolve().name} on {Path(dataset.source).resolve().name}"
+        write_file(report, render(title, found).encode())
+        log.info("Wrote %s.", report)
+
+
+def _check_writable(report: Path) -> None:
+    """Before the long run. The suffix keeps a slip from overwriting a model or a photo."""
+    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+        found = "a folder" if report.is_dir() else "another name"
+        raise EdgeCLError(f"--report {report}: expected a file that ends in .html, found {found}.")
+    try:
+        tempfile.TemporaryFile(dir=next(x for x in report.parents if x.exists())).close()
+    except OSError as error:
+        raise EdgeCLError(f"--report {report} cannot be written: {error.strerror}.") from error
+
+
+def _evaluated(
+    model: Path, labelled: Sequence[tuple[Any, str]], threads: int | None
+) -> "Evaluation":
+    from edge_cl.learner.evaluators import evaluate_export
+    from edge_cl.model.export import LABELS_FILE, MODEL_FILE
+    from edge_cl.model.exported import ExportedModel
+    from edge_cl.state.store import is_state
+
+    if all((model / name).is_file() for name in (MODEL_FILE, LABELS_FILE)) and not is_state(model):
+        model /= MODEL_FILE
+    with progress_bars() as update:
+        progress = partial(update, "evaluating")
+        if model.is_file() or (model.suffix.lower() == ".tflite" and not model.is_dir()):
+            return evaluate_export(ExportedModel(model, threads), labelled, progress)
+        with open_state(model, threads=threads) as learner:
+            images, labels = [image for image, _ in labelled], [name for _, name in labelled]
+            return learner.evaluate(images, labels, progress=progress)
+
+
+def _print(parts: Sequence[Section]) -> None:
+    for number, section in enumerate(parts):
+        if number:
+            print(f"\n{section.title}")
+        for line in section.lines:
+            print(printable(line))
+        if section.rows:
+            print_table(section.columns, section.rows[:_MOST_ROWS], section.text_columns)
+        if (more := len(section.rows) - _MOST_ROWS) > 0:
+            print(f"And {more} more, which --json and --report show.")

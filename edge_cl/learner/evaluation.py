@@ -1,39 +1,116 @@
-"""Accuracy on a labelled set, with classes matched by name."""
+"""What a classifier answers on labelled images, and the figures that follow. Classes match by name."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from edge_cl.data.images import ImageSource
-from edge_cl.errors import EdgeCLError, ImageError
-from edge_cl.learner.prediction import Prediction
+from edge_cl.learner.prediction import SURE
+
+CONFIDENCES = (0.0, 0.5, SURE, 0.8, 0.9, 0.95, 0.99)
+_CONFUSED_PAIRS = 10
+_SHARES = ("right", "wrong", "unknown")
 
 
-def evaluate(
-    predict: Callable[[ImageSource], Prediction], labelled: Iterable[tuple[ImageSource, str]]
-) -> dict[str, Any]:
-    """The top score counts, also where `predict` says unknown. A class never taught scores 0."""
-    totals: Counter[str] = Counter()
-    right: Counter[str] = Counter()
-    skipped, unknown, taught = [], 0, set[str]()
-    for image, name in labelled:
-        try:
-            prediction = predict(image)
-        except ImageError as error:
-            skipped.append(str(error))
-            continue
-        totals[name] += 1
-        right[name] += prediction.best == name
-        unknown += prediction.label is None
-        taught.update(prediction.scores)
-    if not totals:
-        raise EdgeCLError(f"There is no readable image to evaluate. {' '.join(skipped[:3])}")
-    return {
-        "accuracy": right.total() / totals.total(),
-        "mean_class_accuracy": sum(right[name] / n for name, n in totals.items()) / len(totals),
-        "per_class": {name: right[name] / count for name, count in totals.items()},
-        "examples": totals.total(),
-        "unknown": unknown / totals.total(),
-        "not_taught": [name for name in totals if name not in taught],
-        "skipped": skipped,
-    }
+@dataclass(frozen=True)
+class Answer:
+    """What was made of an image of the class `truth`. `label` is None for "unknown".
+
+    `best` is the top class anyway. `by_strictness` has the label under other strictnesses.
+    """
+
+    image: ImageSource
+    truth: str
+    label: str | None
+    confidence: float
+    best: str | None
+    in_top_3: bool
+    by_strictness: Mapping[float, str | None]
+
+
+LabelOf = Callable[[Answer], str | None]
+
+
+def _shares(answers: Sequence[Answer], label_of: LabelOf = lambda a: a.label) -> dict[str, Any]:
+    """The shares of right, wrong and unknown labels. Of no answers, each is None."""
+    pairs = ((label_of(answer), answer.truth) for answer in answers)
+    counts = Counter("unknown" if x is None else "right" if x == y else "wrong" for x, y in pairs)
+    return {key: counts[key] / len(answers) if answers else None for key in _SHARES}
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    found = list(values)
+    return sum(found) / len(found) if found else None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The `answers` of a classifier that knows `classes`. `skipped` says what could not be read.
+
+    `strictness` is a STATE's, and None for an export, in which it is fixed.
+    """
+
+    answers: Sequence[Answer]
+    classes: Collection[str]
+    strictness: float | None
+    skipped: Sequence[str]
+
+    def confusions(self) -> Counter[tuple[str, str | None]]:
+        """The confusion matrix: how many images of each class got each label."""
+        return Counter((answer.truth, answer.label) for answer in self.answers)
+
+    def figures(self) -> dict[str, Any]:
+        """What `edge-cl evaluate --json` prints. docs/evaluating.md explains each key."""
+        by_class = dict[str, list[Answer]]()
+        for answer in self.answers:
+            by_class.setdefault(answer.truth, []).append(answer)
+        accuracies = {
+            name: _mean(a.best == name for a in answers) or 0.0
+            for name, answers in by_class.items()
+        }
+        return {
+            "accuracy": _mean(a.best == a.truth for a in self.answers),
+            "mean_class_accuracy": _mean(accuracies.values()),
+            "per_class": accuracies,
+            "examples": len(self.answers),
+            "unknown": _mean(a.label is None for a in self.answers),
+            "not_taught": [name for name in by_class if name not in self.classes],
+            "skipped": list(self.skipped),
+            "top_3_accuracy": _mean(a.in_top_3 for a in self.answers),
+            **self._delivered(by_class),
+        }
+
+    def _delivered(self, by_class: Mapping[str, Sequence[Answer]]) -> dict[str, Any]:
+        """Images of classes that were never taught count apart: "unknown" is right for them."""
+        taught = [a for a in self.answers if a.truth in self.classes]
+        untaught = [a for a in self.answers if a.truth not in self.classes]
+        per_class = {name: {"examples": len(x), **_shares(x)} for name, x in by_class.items()}
+        of_taught = [shares for name, shares in per_class.items() if name in self.classes]
+        mistakes = Counter((a.truth, a.label) for a in taught if a.label not in (a.truth, None))
+
+        def row(label_of: LabelOf) -> dict[str, Any]:
+            caught = _shares(untaught, label_of)["unknown"]
+            return _shares(taught, label_of) | {"not_taught_unknown": caught}
+
+        def at_strictness(strictness: float) -> LabelOf:
+            return lambda answer: answer.by_strictness[strictness]
+
+        def at_confidence(least: float) -> LabelOf:
+            return lambda answer: answer.label if answer.confidence >= least else None
+
+        return {
+            "delivered": {"examples": len(taught), **row(lambda answer: answer.label)},
+            "mean_class_delivered": {key: _mean(x[key] for x in of_taught) for key in _SHARES},
+            "per_class_delivered": per_class,
+            "confused": [
+                {"class": name, "label": label, "examples": count}
+                for (name, label), count in mistakes.most_common(_CONFUSED_PAIRS)
+            ],
+            "unknown_strictness": self.strictness,
+            "by_strictness": [
+                {"unknown_strictness": x, **row(at_strictness(x))}
+                for x in self.answers[0].by_strictness
+            ],
+            "by_confidence": [{"confidence": x, **row(at_confidence(x))} for x in CONFIDENCES],
+        }

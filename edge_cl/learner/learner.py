@@ -9,8 +9,10 @@ from edge_cl.config import merged
 from edge_cl.data.images import ImageSource, to_pixels
 from edge_cl.errors import EdgeCLError
 from edge_cl.learner import intake, relearning
+from edge_cl.learner.evaluation import Evaluation
+from edge_cl.learner.evaluators import evaluate_state
 from edge_cl.learner.opening import Options, PathLike, check_runs, open_session
-from edge_cl.learner.prediction import Prediction
+from edge_cl.learner.prediction import Prediction, SharedPredictor
 from edge_cl.learner.rollback import roll_back
 from edge_cl.learner.session import Scheduler, Session, settle
 from edge_cl.learner.status import status_of
@@ -108,6 +110,20 @@ class Learner:
     def predict(self, image: ImageSource) -> Prediction:
         predictor = self._session.predictor
         return predictor.predict(to_pixels(image, predictor.bundle.manifest.input_shape))
+
+    def evaluate(
+        self,
+        images: ImageSource | Iterable[ImageSource],
+        labels: str | Iterable[str],
+        *,
+        progress: intake.Progress | None = None,
+    ) -> Evaluation:
+        """What `predict` makes of labelled images, with the classifier of this moment throughout."""
+        live = self._session.predictor
+        own = SharedPredictor(live.bundle, self._session.threads)
+        own.current = live.current
+        strictness = self._store.unknown_strictness
+        return evaluate_state(own, strictness, intake.paired(images, labels), progress)
 
     def export(
         self,
