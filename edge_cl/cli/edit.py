@@ -1,12 +1,15 @@
 """The `classes` and `examples` commands."""
 
+import shlex
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from edge_cl.cli.options import AsJson, State, open_state
-from edge_cl.cli.output import print_json, print_table
+from edge_cl.cli.options import AsJson, State, Threads, open_state
+from edge_cl.cli.output import print_json, print_table, printable, progress_bars
 
 classes = Typer(help="Rename, merge and delete classes.", no_args_is_help=True)
 examples = Typer(
@@ -62,6 +65,26 @@ def list_examples(
             for e in found
         ]
         print_table(("id", "label", "source", "image"), rows, left=4)
+
+
+@examples.command("suspects")
+def list_suspects(state: State, as_json: AsJson = False, threads: Threads = None) -> None:
+    """List the examples whose labels are likely wrong, the likeliest first."""
+    with open_state(state, threads=threads) as learner, progress_bars() as update:
+        found = learner.suspects(progress=partial(update, "reading"))
+    if as_json:
+        print_json([asdict(suspect) for suspect in found])
+    elif not found:
+        print("No label stands out as wrong.")
+    else:
+        rows = [(x.id, x.label, x.suggested, f"{x.score:.3f}", x.source) for x in found]
+        print_table(("id", "label", "looks like", "score", "source"), rows, left=5)
+        first = found[0]
+        arguments = [str(state), str(first.id), first.suggested]
+        dashes = ["--"] * any(word.startswith("-") for word in arguments)
+        command = shlex.join(["edge-cl", "examples", "relabel", *dashes, *arguments])
+        print("\nSome are only hard pictures, so look first: `examples write` names files by id.")
+        print(f"To correct the first: {printable(command)}")
 
 
 @examples.command("relabel")

@@ -16,6 +16,7 @@ from edge_cl.learner.prediction import Prediction, SharedPredictor
 from edge_cl.learner.rollback import roll_back
 from edge_cl.learner.session import Scheduler, Session, settle
 from edge_cl.learner.status import status_of
+from edge_cl.learner.suspects import Suspect, suspects
 from edge_cl.learner.worker import Worker
 from edge_cl.learning import strategies
 from edge_cl.model.export import Export, TaughtImage, export
@@ -169,6 +170,13 @@ class Learner:
         classes = self._store.classes
         chosen = classes.all() if label is None else [classes.named(class_name(label))]
         return [example for stored in chosen for example in self._store.examples.of_class(stored)]
+
+    def suspects(self, *, progress: intake.Progress | None = None) -> list[Suspect]:
+        """The examples whose labels are likely wrong, the likeliest first. It writes nothing.
+
+        `progress` is called only if features must be computed, as for a whole-network bundle.
+        """
+        return suspects(self._store, self._session.threads, progress)
 
     def image(self, example_id: int) -> bytes | None:
         """The kept PNG or JPEG, or None if the quota has taken it or it is damaged."""
