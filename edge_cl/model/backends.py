@@ -8,7 +8,9 @@ import numpy as np
 
 from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.model.bundle import Bundle, state_key
+from edge_cl.model.linear_head import LinearHead
 from edge_cl.model.litert import Interpreter, release_freed_memory, runtime_name
+from edge_cl.model.runtime_ops import open_embed
 from edge_cl.model.saved_model import SavedModel
 from edge_cl.model.templates import fill
 from edge_cl.records import (
@@ -22,7 +24,7 @@ from edge_cl.records import (
     without_velocities,
 )
 
-Runner = Interpreter | SavedModel
+Runner = Interpreter | SavedModel | LinearHead
 BACKENDS = ("litert", "tensorflow")
 _IN_ADAM_FILE = {f"train_{ADAM}", "get_state", "set_state", "get_weights", "set_weights"}
 _NO_LIMIT = 1e20
@@ -69,6 +71,9 @@ class BundleModel:
         return signature in self._runner_with(signature).signatures
 
     def _load(self, role: str) -> None:
+        if head := self.bundle.first_head():
+            self._runner = LinearHead(*head.values())
+            return
         native = self._backend == "tensorflow"
         path = self.bundle.role(role, "tensorflow" if native else runtime_name())
         assert path is not None
@@ -84,8 +89,7 @@ class BundleModel:
 
     @cached_property
     def _embedder(self) -> Interpreter | None:
-        path = self.bundle.role("embed", runtime_name())
-        return Interpreter(path, self._threads) if path else None
+        return open_embed(self.bundle, self._threads)
 
     def embed(self, images: Array) -> Array:
         if images.dtype != np.uint8 or images.shape[1:] != self._manifest.input_shape:
@@ -181,6 +185,8 @@ class BundleModel:
 
     def initial_weights(self) -> Weights:
         """The bundle's own weights, without velocities. The model's state stays as it is."""
+        if head := self.bundle.first_head():
+            return head
         tensors = [t for t in self._manifest.state if not t.name.startswith(VELOCITY)]
         offsets = {t.name: t.initial_at for t in tensors if t.initial_at is not None}
         if len(offsets) < len(tensors):  # an older bundle, or one with OWM's computed projectors
@@ -224,6 +230,10 @@ class BundleModel:
 def open_model(bundle: Bundle, backend: str = "litert", threads: int | None = None) -> BundleModel:
     if backend not in BACKENDS:
         raise EdgeCLError(f"There is no backend '{backend}'. {suggest(backend, BACKENDS)}")
+    if backend == "tensorflow" and "model" not in bundle.manifest.roles:
+        raise EdgeCLError(
+            f"{bundle.manifest.network} is a .tflite, so only the litert backend runs it."
+        )
     if backend == "tensorflow" and "tensorflow" not in bundle.manifest.roles["model"]:
         raise EdgeCLError(
             f"{bundle.folder} was built with --no-saved-model, so only the litert backend runs it."

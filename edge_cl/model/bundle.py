@@ -12,8 +12,17 @@ from pydantic import ValidationError
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.model.backbone_facts import LATENT_MAPS, UNKNOWN_DISTANCES
-from edge_cl.model.manifest import FORMAT_VERSION, Manifest
-from edge_cl.records import ADAM, SECOND_MOMENT, VELOCITY, Array, ModelSpec
+from edge_cl.model.manifest import JOINED_FORMAT_VERSION, Manifest
+from edge_cl.records import (
+    ADAM,
+    HEAD_BIAS,
+    HEAD_KERNEL,
+    SECOND_MOMENT,
+    VELOCITY,
+    Array,
+    ModelSpec,
+    Weights,
+)
 
 MANIFEST_FILE = "manifest.json"
 STARTER = Path(__file__).parents[1] / "assets" / "starter"
@@ -53,10 +62,10 @@ class Bundle:
             raise EdgeCLError(f"{folder}: expected a bundle from `edge-cl build`, found {found}.")
         try:
             fields = json.loads(path.read_bytes())
-            if (found_version := fields["format_version"]) > FORMAT_VERSION:
+            if (found_version := fields["format_version"]) > JOINED_FORMAT_VERSION:
                 raise EdgeCLError(
                     f"{folder}: this bundle has format {found_version}, and this edge-cl reads "
-                    f"up to {FORMAT_VERSION}. Upgrade edge-cl."
+                    f"up to {JOINED_FORMAT_VERSION}. Upgrade edge-cl."
                 )
             manifest = Manifest.model_validate(fields)
         except (ValueError, ValidationError, KeyError, TypeError, RecursionError) as error:
@@ -70,7 +79,7 @@ class Bundle:
     @property
     def id(self) -> str:
         """The same for every copy of this bundle."""
-        return id_of_manifest((self.folder / MANIFEST_FILE).read_bytes())
+        return self.manifest.id or id_of_manifest((self.folder / MANIFEST_FILE).read_bytes())
 
     @property
     def spec(self) -> ModelSpec:
@@ -85,7 +94,7 @@ class Bundle:
             pixel_shape=None if "embed" in m.roles else m.input_shape,
             convolutional=any(len(tensor.shape) == 4 for tensor in m.state),
             latent_map=LATENT_MAPS.get(m.network) if fine_tuned else None,
-            unknown_distance=UNKNOWN_DISTANCES.get(m.network)
+            unknown_distance=(m.unknown_distance or UNKNOWN_DISTANCES.get(m.network))
             if m.head_only or fine_tuned
             else None,
         )
@@ -120,6 +129,15 @@ class Bundle:
             with np.load(path, allow_pickle=False) as arrays:
                 return arrays["images"], arrays["labels"]
         return np.zeros((0, *self.manifest.input_shape), np.uint8), np.zeros(0, np.int64)
+
+    def first_head(self) -> Weights | None:
+        """The head's first weights, if the bundle has them in place of a `model.tflite`."""
+        if not (path := self.role("head")):
+            return None
+        with np.load(path, allow_pickle=False) as arrays:
+            kernel, bias = arrays["kernel"], arrays["bias"]
+        spare = (0, self.manifest.max_classes - len(bias))
+        return {HEAD_KERNEL: np.pad(kernel, ((0, 0), spare)), HEAD_BIAS: np.pad(bias, spare)}
 
     def copy_to(self, folder: Path) -> None:
         for name in self.manifest.checksums:

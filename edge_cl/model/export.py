@@ -15,17 +15,18 @@ from edge_cl.files import write_file
 from edge_cl.model.agreement import held_out_agreement, later_halves
 from edge_cl.model.bundle import Bundle
 from edge_cl.model.full_integer import to_full_integer
+from edge_cl.model.joining import export_model
 from edge_cl.model.litert import Interpreter
+from edge_cl.model.metadata import LABELS_FILE as LABELS_FILE
 from edge_cl.model.predictor import Predictor
 from edge_cl.model.quantise import quantise, with_corrected_head
 from edge_cl.model.schema_graph import SchemaGraph
-from edge_cl.model.templates import fill
 from edge_cl.model.unknown_class import UnknownRule, unknown_name, with_unknown_class
 from edge_cl.records import ADAM, Array
 
 log = logging.getLogger(__name__)
 
-MODEL_FILE, LABELS_FILE = "model.tflite", "labels.txt"
+MODEL_FILE = "model.tflite"
 Precision = Literal["float", "int8", "full-integer"]
 _TOLERANCE = 1e-3
 _CHECKED_IMAGES = 8
@@ -144,7 +145,7 @@ def export(
     images = [noise, *(image.pixels for image in stored)]
     # In this order, the predictor's copies of the weights are gone before the export's are made.
     features, scores = _live(bundle, weights, slots, images)
-    content = fill(bundle, "export", weights, slots)
+    content = export_model(bundle, weights, slots)
     found = _probabilities(content, images[: 1 + _CHECKED_IMAGES])
     if not (gap := np.abs(found - scores[: len(found)]).max()) <= _TOLERANCE:
         raise EdgeCLError(

@@ -1,168 +1,156 @@
-"""Append operations to a `.tflite`, without the TFLite schema, which tflite-runtime lacks.
-
-A flatbuffer is written from its end, and refers only to what was written before. So the old file
-becomes the end of the new one, whose tables can then refer to the old tensors, operators and
-weights where they lie. Slot numbers and codes are those of TFLite's `schema.fbs`.
-"""
+"""Add operations to a `.tflite`'s graph, and write it, without the TFLite schema."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import flatbuffers
 import numpy as np
-from flatbuffers.number_types import Int32Flags
-from flatbuffers.table import Table
 
+from edge_cl.model.builtin_ops import op_code
+from edge_cl.model.flat_tables import pack
+from edge_cl.model.tflite_graph import (
+    FLOAT32,
+    IDENTIFIER,
+    INT8,
+    INT16,
+    INT32,
+    Graph,
+    Operator,
+    Options,
+    Tensor,
+)
 from edge_cl.records import Array
 
-_CODES, _SUBGRAPHS, _DESCRIPTION, _BUFFERS, _METADATA, _SIGNATURES = 1, 2, 3, 4, 6, 7  # of Model
-_TENSORS, _INPUTS, _OUTPUTS, _OPERATORS, _NAME = range(5)  # of SubGraph
-_FLOAT32, _INT32 = 0, 2
-
-
-@dataclass(frozen=True)
-class _Builtin:
-    """An operator's code, and the type and fields of its options."""
-
-    code: int
-    options_type: int
-    options: Mapping[int, Any]
-
-
-_BUILTINS = {
-    "CONCATENATION": _Builtin(2, 10, {0: np.int32(1)}),  # along axis 1
-    "FULLY_CONNECTED": _Builtin(9, 8, {}),
-    "L2_NORMALIZATION": _Builtin(11, 12, {}),
-    "SOFTMAX": _Builtin(25, 9, {0: np.float32(1)}),
-    "SUB": _Builtin(41, 28, {}),
-    "REDUCE_MAX": _Builtin(82, 27, {0: np.uint8(1)}),  # keeping the axis
+_OPTIONS: dict[str, Options] = {
+    "ADD": (11, {}),
+    "CONCATENATION": (10, {0: np.int32(1)}),  # along axis 1
+    "FULLY_CONNECTED": (8, {}),
+    "L2_NORMALIZATION": (12, {}),
+    "MEAN": (27, {}),
+    "MUL": (21, {}),
+    "REDUCE_MAX": (27, {0: np.uint8(1)}),  # keeping the axis
+    "SOFTMAX": (9, {0: np.float32(1)}),
+    "SUB": (28, {}),
 }
+_DEQUANTIZE_VERSIONS = {INT8: 2, INT16: 3}
 
 
-class GraphEditor:
-    """A model of one subgraph, signature and output, to which operations can be appended.
+def constant(name: str, value: Array | Sequence[int]) -> Tensor:
+    """Of int32 if the values are integers, and otherwise of float32."""
+    integer = np.asarray(value).dtype.kind == "i"
+    array = np.array(value, "<i4" if integer else "<f4", order="C")
+    return Tensor(name, array.shape, INT32 if integer else FLOAT32, array.ravel().view(np.uint8))
 
-    Tensors are known by their indices. Inside, a Python int is an offset of something written.
+
+def apply(
+    graph: Graph,
+    kind: str,
+    inputs: Sequence[Tensor],
+    name: str,
+    shape: Sequence[int],
+    options: Options | None = None,
+) -> Tensor:
+    """Append an operation, and return its float result."""
+    result = Tensor(name, tuple(shape))
+    version = _DEQUANTIZE_VERSIONS.get(inputs[0].kind, 1) if kind == "DEQUANTIZE" else 1
+    options = options or _OPTIONS.get(kind, (0, None))
+    graph.operators.append(Operator(kind, list(inputs), [result], options, version))
+    return result
+
+
+def reshape(graph: Graph, x: Tensor, name: str, shape: Sequence[int]) -> Tensor:
+    return apply(graph, "RESHAPE", [x, constant(f"{name}.shape", shape)], name, shape)
+
+
+def join(first: Graph, second: Graph) -> Graph:
+    """One graph, in which the one output of `first` is the one input of `second`.
+
+    The two must agree in shape and type. Only `first` may call subgraphs, and `second` is used up.
     """
-
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-        self._builder = flatbuffers.Builder(len(content) + (1 << 16))
-        self._start = self._aligned(np.frombuffer(content, np.uint8)) - 4
-        self._model = self._follow(0)
-        (self._subgraph,) = self._tables(self._model, _SUBGRAPHS)
-        self._codes, self._buffers = (self._offsets(self._model, s) for s in (_CODES, _BUFFERS))
-        self._tensors = self._offsets(self._subgraph, _TENSORS)
-        self._operators = self._offsets(self._subgraph, _OPERATORS)
-
-    def operands(self, position: int) -> tuple[list[int], list[int]]:
-        """The inputs and the outputs of the original model's operator at this position."""
-        operator = self._tables(self._subgraph, _OPERATORS)[position]
-        inputs, outputs = (
-            operator.GetVectorAsNumpy(Int32Flags, _place(operator, slot)).tolist()
-            for slot in (1, 2)
-        )
-        return inputs, outputs
-
-    def constant(self, name: str, value: Array) -> int:
-        integer = value.dtype.kind == "i"
-        data = np.ascontiguousarray(value, "<i4" if integer else "<f4").ravel().view(np.uint8)
-        self._buffers.append(self._table({0: self._aligned(data)}))
-        kind = _INT32 if integer else _FLOAT32
-        self._tensors.append(self._tensor(name, value.shape, kind, len(self._buffers) - 1))
-        return len(self._tensors) - 1
-
-    def apply(self, operation: str, inputs: Sequence[int], name: str, shape: Sequence[int]) -> int:
-        """Append one of the few operations that this module knows, and return its result."""
-        self._tensors.append(self._tensor(name, shape))
-        self._append(operation, inputs, len(self._tensors) - 1)
-        return len(self._tensors) - 1
-
-    def finish(
-        self, operation: str, inputs: Sequence[int], name: str, shape: Sequence[int]
-    ) -> bytes:
-        """The new model. This operation gives its output, in place of the original's last one."""
-        _, (output,) = self.operands(-1)
-        del self._operators[len(self._tables(self._subgraph, _OPERATORS)) - 1]
-        self._tensors[output] = self._tensor(name, shape)
-        self._append(operation, inputs, output)
-        subgraph = self._kept(self._subgraph, _INPUTS, _OUTPUTS, _NAME) | {
-            _TENSORS: self._vector(self._tensors),
-            _OPERATORS: self._vector(self._operators),
-        }
-        model = self._kept(self._model, _DESCRIPTION, _METADATA, _SIGNATURES) | {
-            0: np.int32(3),  # the schema's version
-            _CODES: self._vector(self._codes),
-            _SUBGRAPHS: self._vector([self._table(subgraph)]),
-            _BUFFERS: self._vector(self._buffers),
-        }
-        self._builder.Finish(self._table(model), file_identifier=b"TFL3")
-        return bytes(self._builder.Output())
-
-    def _append(self, operation: str, inputs: Sequence[int], output: int) -> None:
-        builtin = _BUILTINS[operation]
-        self._codes.append(self._table({0: np.uint8(builtin.code), 3: np.int32(builtin.code)}))
-        operator = {
-            0: np.int32(len(self._codes) - 1),
-            1: self._integers(inputs),
-            2: self._integers([output]),
-            3: np.uint8(builtin.options_type),
-            4: self._table(builtin.options),
-        }
-        self._operators.append(self._table(operator))
-
-    def _tensor(
-        self, name: str, shape: Sequence[int], kind: int = _FLOAT32, buffer: int = 0
-    ) -> int:
-        label = self._builder.CreateString(name)
-        return self._table(
-            {0: self._integers(shape), 1: np.uint8(kind), 2: np.int32(buffer), 3: label}
-        )
-
-    def _follow(self, position: int) -> Table:
-        table = Table(self._content, position)
-        return Table(self._content, table.Indirect(position))
-
-    def _tables(self, table: Table, slot: int) -> list[Table]:
-        """The original's tables in the vector at this slot."""
-        place = _place(table, slot)
-        return [self._follow(table.Vector(place) + 4 * i) for i in range(table.VectorLen(place))]
-
-    def _offsets(self, table: Table, slot: int) -> list[int]:
-        return [self._start - item.Pos for item in self._tables(table, slot)]
-
-    def _kept(self, table: Table, *slots: int) -> dict[int, Any]:
-        """The offsets of what the original's table refers to in these slots."""
-        return {s: self._start - table.Indirect(table.Pos + _place(table, s)) for s in slots}
-
-    def _aligned(self, data: Array) -> int:
-        self._builder.Prep(16, len(data))
-        return int(self._builder.CreateNumpyVector(data))
-
-    def _integers(self, values: Sequence[int]) -> int:
-        return int(self._builder.CreateNumpyVector(np.array(values, np.int32)))
-
-    def _vector(self, offsets: Sequence[int]) -> int:
-        self._builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            self._builder.PrependUOffsetTRelative(offset)
-        return int(self._builder.EndVector())
-
-    def _table(self, fields: Mapping[int, Any]) -> int:
-        builder = self._builder
-        prepend = {
-            int: builder.PrependUOffsetTRelativeSlot,
-            np.uint8: builder.PrependUint8Slot,
-            np.int32: builder.PrependInt32Slot,
-            np.float32: builder.PrependFloat32Slot,
-        }
-        builder.StartObject(max(fields, default=-1) + 1)
-        for slot, value in fields.items():
-            prepend[type(value)](slot, value, 0)
-        return int(builder.EndObject())
+    (output,), (replaced,) = first.outputs, second.inputs
+    for op in second.operators:
+        op.inputs = [output if x is replaced else x for x in op.inputs]
+    outputs = [output if x is replaced else x for x in second.outputs]
+    return Graph(first.inputs, outputs, first.operators + second.operators, first.called)
 
 
-def _place(table: Table, slot: int) -> int:
-    """How far into the table the field of this slot lies."""
-    return int(table.Offset(4 + 2 * slot))
+def write_graph(graph: Graph, signature: str, input_name: str, output_name: str) -> bytes:
+    """A model of what the graph's one output needs, with that signature and static shapes."""
+    graph, writer = graph.pruned(), _Writer()
+    (source,), (result,) = graph.inputs, graph.outputs
+    source.name, result.name = input_name, output_name
+    subgraphs = [writer.subgraph(subgraph) for subgraph in (graph, *graph.called)]
+    ports = [
+        [{0: name, 1: np.uint32(subgraphs[0][slot][0])}]
+        for name, slot in ((input_name, 1), (output_name, 2))
+    ]
+    metadata = [
+        {0: name, 1: writer.buffer(np.frombuffer(data, np.uint8))}
+        for name, data in graph.metadata.items()
+    ]
+    model = {
+        0: np.uint32(3),  # the schema's version
+        1: [
+            {0: np.int8(min(code, 127)), 2: np.int32(version), 3: np.int32(code)}
+            for code, version in writer.codes
+        ],
+        2: subgraphs,
+        3: "edge-cl",
+        4: writer.buffers,
+        6: metadata or None,
+        7: [{0: ports[0], 1: ports[1], 2: signature}],
+    }
+    return pack(model, IDENTIFIER)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.buffers: list[Mapping[int, Array]] = [{}]
+        self.codes: dict[tuple[int, int], int] = {}
+        self._buffer_numbers: dict[int, int] = {}
+
+    def buffer(self, data: Array | None) -> np.uint32:
+        if data is not None and id(data) not in self._buffer_numbers:
+            self._buffer_numbers[id(data)] = len(self.buffers)
+            self.buffers.append({0: data})
+        return np.uint32(0 if data is None else self._buffer_numbers[id(data)])
+
+    def subgraph(self, graph: Graph) -> dict[int, Any]:
+        numbers: dict[Tensor, int] = {}
+
+        def numbered(tensors: Sequence[Tensor | None]) -> Array:
+            found = [numbers.setdefault(x, len(numbers)) if x else -1 for x in tensors]
+            return np.array(found, np.int32)
+
+        inputs = numbered(graph.inputs)
+        operators = [
+            {
+                0: np.uint32(
+                    self.codes.setdefault((op_code(op.kind), op.version), len(self.codes))
+                ),
+                1: numbered(op.inputs),
+                2: numbered(op.outputs),
+                3: np.uint8(op.options[0]),
+                4: op.options[1],
+                8: numbered(op.intermediates) if op.intermediates else None,
+                11: np.uint8(op.more_options[0]) if op.more_options[0] else None,
+                12: op.more_options[1],
+            }
+            for op in graph.operators
+        ]
+        outputs = numbered(graph.outputs)
+        # The quantiser knows tensors by name. The input, and then the newest, keeps a shared one.
+        owners = {tensor.name: tensor for tensor in (*numbers, *graph.inputs)}
+        tensors = [
+            {
+                0: np.array(tensor.shape, np.int32),
+                1: np.int8(tensor.kind),
+                2: self.buffer(tensor.data),
+                3: tensor.name if owners[tensor.name] is tensor else f"{number}:{tensor.name}",
+                4: tensor.quantisation,
+                5: np.uint8(1) if tensor.is_variable else None,
+                6: tensor.sparsity,
+                8: np.uint8(1),  # its rank is known
+            }
+            for tensor, number in numbers.items()
+        ]
+        return {0: tensors, 1: inputs, 2: outputs, 3: operators}

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,27 @@ def runtime_name() -> str:
             f"tflite-runtime crashes beside numpy {np.__version__}. Run: pip install 'numpy<2'"
         )
     return name
+
+
+def installed_runtime() -> str:
+    """As a requirement, such as `tflite-runtime==2.14.0`."""
+    return f"{runtime_name()}=={importlib.import_module(_MODULES[runtime_name()]).__version__}"
+
+
+def _interpreter_module() -> ModuleType:
+    return importlib.import_module(f"{_MODULES[runtime_name()]}.interpreter")
+
+
+def tensor_shapes(content: bytes) -> dict[str, tuple[int, ...]]:
+    """By name, the shapes that a run gives a model's tensors, whatever the file says of them."""
+    module = _interpreter_module()
+    plain = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = module.Interpreter(model_content=content, experimental_op_resolver_type=plain)
+    interpreter.allocate_tensors()
+    for port in interpreter.get_input_details():
+        interpreter.set_tensor(port["index"], np.zeros(port["shape"], port["dtype"]))
+    interpreter.invoke()
+    return {d["name"]: tuple(d["shape"].tolist()) for d in interpreter.get_tensor_details()}
 
 
 def default_threads() -> int:
@@ -54,7 +76,7 @@ class Interpreter:
     def __init__(
         self, model: Path | bytes, threads: int | None = None, in_order: bool = False
     ) -> None:
-        module = importlib.import_module(f"{_MODULES[runtime_name()]}.interpreter")
+        module = _interpreter_module()
         source: dict[str, Any] = (
             {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
         )

@@ -2,9 +2,11 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 FORMAT_VERSION = 1
+JOINED_FORMAT_VERSION = 2
+"""Of a bundle whose `embed` comes from another converter. The rest stay open to earlier releases."""
 Layout = Literal["conv", "depthwise", "dense", "scale"]
 
 
@@ -69,6 +71,7 @@ class Cost(_Record):
 class Manifest(_Record):
     format_version: int
     built_with: str
+    id: str | None = Field(None, pattern=r"^[0-9a-f]{16}$")
     network: str
     input_shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     resize: Literal["stretch-bilinear"] = "stretch-bilinear"
@@ -78,6 +81,7 @@ class Manifest(_Record):
     latent_size: PositiveInt
     noise_size: int
     head_only: bool
+    unknown_distance: PositiveFloat | None = None
     cost: Cost
     abilities: list[str] = []  # its further update rules
     classes: list[str]

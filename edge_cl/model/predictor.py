@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from edge_cl.model.bundle import Bundle
-from edge_cl.model.litert import Interpreter, runtime_name
+from edge_cl.model.litert import Interpreter
+from edge_cl.model.runtime_ops import open_embed
 from edge_cl.model.templates import fill
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, Array
 
@@ -16,8 +17,7 @@ class Predictor:
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         self._bundle, self._threads = bundle, threads
-        path = bundle.role("embed", runtime_name())
-        self._embed = Interpreter(path, threads) if path else None
+        self._embed = open_embed(bundle, threads)
         self._tail: Interpreter | None = None
         self._layers: list[Array] = []
         self._kernel, self._bias = np.zeros((0, bundle.manifest.feature_size)), np.zeros(0)

@@ -4,8 +4,10 @@ The wheel holds each one without its weights. At first use they are downloaded a
 which gives an ordinary bundle in the user's cache.
 """
 
+import atexit
 import os
 import shutil
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from edge_cl.files import new_folder
 from edge_cl.model.bundle import MANIFEST_FILE, Bundle
 from edge_cl.model.download import HubWeights, fetch
 from edge_cl.model.manifest import Manifest
+from edge_cl.model.tflite_backbone import backbone_id, write_bundle
 from edge_cl.model.weightless import filled_bundle_id, unpack
 
 PRETRAINED_WEIGHTS = {
@@ -41,24 +44,30 @@ PRETRAINED_WEIGHTS = {
 READY_MODELS = tuple(PRETRAINED_WEIGHTS)
 DEFAULT_MODEL = "mobilenetv3-large"
 _ARCHIVES = Path(__file__).parents[1] / "assets" / "ready"
+_from_tflite: dict[tuple[str, str], Bundle] = {}
 
 
 def open_bundle(model: str | os.PathLike[str] | None) -> Bundle:
-    """The bundle in the folder `model`, or else the ready model of that name. None is the default."""
-    found = _folder_or_name(model)
-    return Bundle.open(found) if isinstance(found, Path) else _open_ready(found)
+    """The bundle in the folder `model`, or of that `.tflite`, or else the ready model of that name.
+
+    None is the default.
+    """
+    if not isinstance(found := _path_or_name(model), Path):
+        return _open_ready(found)
+    return Bundle.open(found) if found.is_dir() else _open_tflite(found)
 
 
 def bundle_id(model: str | os.PathLike[str]) -> str:
     """`open_bundle(model).id`, without downloading or writing anything."""
-    found = _folder_or_name(model)
-    return Bundle.open(found).id if isinstance(found, Path) else filled_bundle_id(archive_of(found))
+    if not isinstance(found := _path_or_name(model), Path):
+        return filled_bundle_id(archive_of(found))
+    return Bundle.open(found).id if found.is_dir() else backbone_id(found)
 
 
 def manifest_of(model: str | os.PathLike[str] | None) -> Manifest:
-    """`open_bundle(model).manifest`, without downloading or writing anything."""
-    if isinstance(found := _folder_or_name(model), Path):
-        return Bundle.open(found).manifest
+    """`open_bundle(model).manifest`, without downloading anything."""
+    if isinstance(found := _path_or_name(model), Path):
+        return open_bundle(found).manifest
     with zipfile.ZipFile(archive_of(found)) as files:
         return Manifest.model_validate_json(files.read(MANIFEST_FILE))
 
@@ -76,7 +85,7 @@ def cache_of(name: str) -> Path:
     return Path(root).expanduser() / "models" / name
 
 
-def _folder_or_name(model: str | os.PathLike[str] | None) -> Path | str:
+def _path_or_name(model: str | os.PathLike[str] | None) -> Path | str:
     if model is None:
         return DEFAULT_MODEL
     given = os.fspath(model)
@@ -85,6 +94,8 @@ def _folder_or_name(model: str | os.PathLike[str] | None) -> Path | str:
         return Path(path)
     if given in READY_MODELS:
         return given
+    if given.lower().endswith(".tflite"):
+        raise EdgeCLError(f"{given}: expected a .tflite model, found no such file.")
     advice = suggest(given, READY_MODELS)
     if advice.startswith("Did you mean"):
         advice += f" The ready models are {', '.join(READY_MODELS)}."
@@ -92,6 +103,15 @@ def _folder_or_name(model: str | os.PathLike[str] | None) -> Path | str:
         f"{given}: expected a bundle from `edge-cl build` or the name of a ready model, "
         f"found no such folder or name. {advice}"
     )
+
+
+def _open_tflite(file: Path) -> Bundle:
+    """A bundle that lasts as long as the process. A STATE or a kit takes a copy."""
+    if (key := (file.name, backbone_id(file))) not in _from_tflite:
+        scratch = tempfile.mkdtemp(prefix="edge-cl-")
+        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+        _from_tflite[key] = write_bundle(file, Path(scratch, "bundle"))
+    return _from_tflite[key]
 
 
 def _open_ready(name: str) -> Bundle:

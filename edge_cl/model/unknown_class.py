@@ -6,7 +6,8 @@ from itertools import count
 
 import numpy as np
 
-from edge_cl.model.graph_editor import GraphEditor
+from edge_cl.model.graph_editor import apply, constant, write_graph
+from edge_cl.model.tflite_graph import read_graph
 from edge_cl.records import Array
 
 _NAME = "unknown"
@@ -50,16 +51,19 @@ def with_unknown_class(content: bytes, rule: UnknownRule, feature_size: int, cla
     So the new class has the top score exactly beyond the threshold, and the others keep their
     ratios. The new tensors' names start with `head.`, which keeps them float in an int8 export.
     """
-    graph = GraphEditor(content)
-    (features, *_), (logits,) = graph.operands(-2)  # of the head, which the softmax follows
+    graph = read_graph(content)
+    head = graph.operators[-2]  # which the softmax follows
+    (features, *_), (logits,) = head.inputs, head.outputs
+    assert features is not None
     kernel, bias = _margins(rule, feature_size)
-    layer = [graph.constant("head.exemplars", kernel), graph.constant("head.threshold", bias)]
-    axis = graph.constant("head.axis", np.array([1]))
-    unit = graph.apply("L2_NORMALIZATION", [features], "head.unit", (1, feature_size))
-    margins = graph.apply("FULLY_CONNECTED", [unit, *layer], "head.margins", (1, len(bias)))
-    margin = graph.apply("REDUCE_MAX", [margins, axis], "head.margin", (1, 1))
-    best = graph.apply("REDUCE_MAX", [logits, axis], "head.best", (1, 1))
-    unknown = graph.apply("SUB", [best, margin], "head.unknown", (1, 1))
+    layer = [constant("head.exemplars", kernel), constant("head.threshold", bias)]
+    axis = constant("head.axis", [1])
+    unit = apply(graph, "L2_NORMALIZATION", [features], "head.unit", (1, feature_size))
+    margins = apply(graph, "FULLY_CONNECTED", [unit, *layer], "head.margins", (1, len(bias)))
+    margin = apply(graph, "REDUCE_MAX", [margins, axis], "head.margin", (1, 1))
+    best = apply(graph, "REDUCE_MAX", [logits, axis], "head.best", (1, 1))
+    unknown = apply(graph, "SUB", [best, margin], "head.unknown", (1, 1))
     shape = (1, classes + 1)
-    joined = graph.apply("CONCATENATION", [logits, unknown], "head.joined", shape)
-    return graph.finish("SOFTMAX", [joined], "probabilities", shape)
+    joined = apply(graph, "CONCATENATION", [logits, unknown], "head.joined", shape)
+    graph.outputs = [apply(graph, "SOFTMAX", [joined], "probabilities", shape)]
+    return write_graph(graph, "serving_default", "image", "probabilities")

@@ -20,6 +20,7 @@ from edge_cl.errors import EdgeCLError
 from edge_cl.files import on_a_full_disk
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import checksum
+from edge_cl.model.runtime_ops import check_bundle_ops
 from edge_cl.state import schema
 
 log = logging.getLogger(__name__)
@@ -93,6 +94,8 @@ def pack(
         check_state_fits(board, state)
     payload = Payload.open(state or model_for(board, subject))
     open_model(payload.bundle, board.backend)  # only checks that the backend can run it
+    runtime = board.systems[system.name]
+    check_bundle_ops(payload.bundle, runtime + system.runtimes[runtime])
     out.parent.mkdir(parents=True, exist_ok=True)
     with (
         on_a_full_disk(out),

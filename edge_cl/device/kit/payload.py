@@ -20,7 +20,8 @@ def state_folder(subject: str | Path | None) -> Path | None:
         return None
     if is_state(folder := Path(subject)):
         return folder
-    if (folder / MANIFEST_FILE).is_file() or (subject in READY_MODELS and not folder.exists()):
+    is_model = (folder / MANIFEST_FILE).is_file() or folder.suffix.lower() == ".tflite"
+    if is_model or (subject in READY_MODELS and not folder.exists()):
         return None
     found = "neither" if folder.exists() else "no such folder"
     raise EdgeCLError(
@@ -39,7 +40,7 @@ class Payload:
 
     @classmethod
     def open(cls, subject: str | Path | None) -> "Payload":
-        """A STATE's or a bundle's folder, a ready model's name, or None for the default one."""
+        """A STATE's or a bundle's folder, a `.tflite`, a ready model's name, or None for the default."""
         if folder := state_folder(subject):
             with closing(Store.open(folder)) as store:
                 settings, strategy = store.meta.get("settings"), store.meta.get("strategy")
