@@ -31,5 +31,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/test.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable ".[build,report,serve,cluster,dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[build,report,serve,cluster,heic,dev]"
 	touch $@

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from edge_cl.errors import EdgeCLError
 
 MAX_NAME_LENGTH = 200
+_SPACING = re.compile(r"[\s_\u200b]|(?<=[^\W\d])-(?=\w)")  # not the minus of `-1` or `A-`
 
 
 def class_name(label: object) -> str:
@@ -18,6 +20,14 @@ def class_name(label: object) -> str:
             f"found {str(label)[:60]!r}."
         )
     return name
+
+
+def lookalikes(names: Iterable[str]) -> list[list[str]]:
+    """The groups of names that differ only in case or spacing, like `Red apple` and `red_apple`."""
+    groups: dict[str, list[str]] = {}
+    for name in dict.fromkeys(names):
+        groups.setdefault(_SPACING.sub("", name.casefold()), []).append(name)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def natural_order(name: str) -> list[tuple[int, int, str]]:

@@ -14,10 +14,14 @@ class BackendName(str, Enum):
     tensorflow = "tensorflow"
 
 
-DATA_HELP = "An .npz, a folder of class folders, or a public data set's name."
+DATA_HELP = (
+    "A folder or .zip of class folders, a .csv of file and label, an export of Teachable Machine "
+    "(.tm), Edge Impulse or Frigate, an .npz, or a public data set's name."
+)
 MODEL = "NAME|BUNDLE"
 MODEL_HELP = (  # spelt out, because importing the names would load numpy
-    "mobilenetv4-small, mobilenetv3-large, dinov2-small, resnet18, or a bundle from `build`"
+    "mobilenetv4-small, mobilenetv3-large, dinov2-small, resnet18, a bundle from `build`, "
+    "or a .tflite file"
 )
 NewModel = Annotated[
     str | None,

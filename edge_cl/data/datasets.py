@@ -1,9 +1,9 @@
-"""DATA: an `.npz`, a folder of class folders, or the name of a public data set."""
+"""DATA: labelled image files, an `.npz`, or the name of a public data set."""
 
 import logging
 import zipfile
-import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,24 +11,27 @@ from typing import Any
 import numpy as np
 
 from edge_cl.data import public
-from edge_cl.data.chronology import by_time
-from edge_cl.data.folders import class_folders, subfolder
+from edge_cl.data.archives import MAX_ARCHIVE_BYTES, ZIP_ERRORS, open_zip
+from edge_cl.data.chronology import in_order_of_time
+from edge_cl.data.edge_impulse import INFO_FILE
 from edge_cl.data.images import as_bytes, to_pixels
+from edge_cl.data.layouts import read_layout
+from edge_cl.data.listing import Labelled, Listing
+from edge_cl.data.tables import TABLE_SUFFIXES, read_table
 from edge_cl.errors import EdgeCLError, ImageError, suggest
-from edge_cl.names import class_name, natural_order
+from edge_cl.names import class_name, lookalikes, natural_order
 from edge_cl.records import Array
 
 log = logging.getLogger(__name__)
 
 SAMPLE = "fashion-mnist-sample"
 _SAMPLE_FILE = Path(__file__).parents[1] / "assets" / f"{SAMPLE}.npz"
-MAX_ARCHIVE_BYTES = 4_000_000_000
 _HELD_OUT = 0.2
 
 
 @dataclass(frozen=True)
 class Part:
-    """Training or test examples: an array of images or of paths, and labels that index `names`."""
+    """Training or test examples: an array of images or of files, and labels that index `names`."""
 
     images: Array
     labels: Array
@@ -67,7 +70,7 @@ class Dataset:
         return self.train.images.shape[1:] or None
 
     def to_learn(self) -> tuple[list[Any], list[str]]:
-        """The training images and their names: an array in its own order, folders mixed."""
+        """The training images and their names: an array in its own order, files mixed."""
         if not len(self.train):
             raise EdgeCLError(f"{self.source} has only a test set, so there is nothing to learn.")
         mixed = np.random.default_rng(0).permutation(len(self.train))
@@ -90,13 +93,14 @@ class Dataset:
         `test` may change too, because here numbered folders of class folders (`day1/cat`,
         `day2/cat`) are sessions, where otherwise they are classes.
         """
-        if self.image_shape or not len(self.train):
+        if self.image_shape:
             return self
-        found = by_time(list(self.train.images), [self.names[i] for i in self.train.labels])
-        if not found:
-            raise EdgeCLError(f"{self.source}: nothing tells in which order the images came.")
-        log.info("The images come in the order of %s.", found[1])
-        return replace(self, train=self.train.take(np.array(found[0])))
+        listing = _read_listing(Path(self.source), numbered_sessions=True)
+        if not listing.train:
+            return self
+        train, how = in_order_of_time(self.source, listing)
+        log.info("The images of %s come %s.", self.source, how)
+        return _from_files(self.source, train, _sorted(listing.test, listing), listing.skipped)
 
     def with_names_first(self, first: Sequence[str]) -> "Dataset":
         names = list(dict.fromkeys([*first, *self.names]))
@@ -155,9 +159,9 @@ def _read_arrays(path: Path) -> dict[str, Array]:
                     f"{path}: expected the arrays x_train and y_train, found {found}."
                 )
             return {key: np.asarray(arrays[key]) for key in wanted & set(arrays)}
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+    except (*ZIP_ERRORS, MemoryError) as error:
         raise EdgeCLError(
-            f"{path}: expected an .npz of plain arrays (no Python objects), or a folder: {error}"
+            f"{path}: expected an .npz of plain arrays (no Python objects): {error}"
         ) from error
 
 
@@ -224,37 +228,81 @@ def _from_arrays(source: str, arrays: dict[str, Array]) -> Dataset:
     return Dataset(source, names, train, Part(images.get("test", nothing), codes[split:]))
 
 
-def _from_folder(folder: Path) -> Dataset:
-    skipped: list[str] = []
-    train, test = subfolder(folder, "train"), subfolder(folder, "test")
-    if train and not class_folders(train, []):  # a class that is called "train"
-        train = test = None
-    elif not train and (not test or not class_folders(test, [])):
-        test = None
-    if train and not test:
-        test = subfolder(folder, "val", "valid", "validation")
-    roots = (train, test) if train or test else (folder, None)
-    found = [class_folders(root, skipped) if root else {} for root in roots]
-    names = sorted({name for files in found for name in files}, key=natural_order)
+def _sorted(labelled: Sequence[Labelled], listing: Listing) -> list[Labelled]:
+    """Each file once, by class and path: every form of the same data gives the same examples."""
+    labels: dict[str, set[str]] = {}
+    for file, label in labelled:
+        labels.setdefault(str(file), set()).add(label)
+    for path, names in labels.items():
+        if len(names) > 1:
+            listing.skipped.append(f"{path} has several labels: {', '.join(sorted(names))}.")
+    once = {str(file): (file, label) for file, label in labelled if len(labels[str(file)]) == 1}
+    return sorted(once.values(), key=lambda x: (natural_order(x[1]), natural_order(str(x[0]))))
+
+
+def _from_files(
+    source: str, train: Sequence[Labelled], test: Sequence[Labelled], skipped: list[str]
+) -> Dataset:
+    names = sorted({name for _, name in (*train, *test)}, key=natural_order)
     if not names:
-        raise EdgeCLError(f"{folder}: expected a folder per class with images in it, found none.")
-    parts = [
-        Part(
-            np.array([path for name in names for path in files.get(name, [])], object),
-            np.repeat(np.arange(len(names)), [len(files.get(name, [])) for name in names]),
+        raise EdgeCLError(
+            f"{source}: expected a folder per class with images in it, found none. "
+            f"{' '.join(skipped[:3])}".strip()
         )
-        for files in found
+    places = {name: place for place, name in enumerate(names)}
+    parts = [
+        Part(np.array([x for x, _ in part], object), np.array([places[y] for _, y in part], int))
+        for part in (train, test)
     ]
-    return Dataset(str(folder), names, parts[0], parts[1], skipped)
+    return Dataset(source, names, parts[0], parts[1], skipped)
+
+
+def _holds_arrays(path: Path) -> bool:
+    """An .npz is a zip too, and may have any name."""
+    with suppress(*ZIP_ERRORS), zipfile.ZipFile(path) as archive:
+        if not {"x_train.npy", "x_test.npy"}.isdisjoint(archive.namelist()):
+            return True
+    return path.suffix.lower() == ".npz"
+
+
+def _read_listing(path: Path, numbered_sessions: bool = False) -> Listing:
+    suffix = path.suffix.lower()
+    if path.is_dir() or path.name == INFO_FILE:
+        return read_layout(path if path.is_dir() else path.parent, numbered_sessions)
+    if suffix in TABLE_SUFFIXES:
+        return read_table(path)
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise EdgeCLError(f"{path} is a spreadsheet. Save it as a CSV of file and label.")
+    if suffix in (".zip", ".tm") or zipfile.is_zipfile(path):
+        return read_layout(open_zip(path), numbered_sessions)
+    raise EdgeCLError(
+        f"{path}: expected a folder of class folders, a .zip of them, a Teachable Machine .tm, "
+        "a .csv of file and label, or an .npz."
+    )
+
+
+def _load_files(path: Path) -> Dataset:
+    listing = _read_listing(path)
+    train, test = _sorted(listing.train, listing), _sorted(listing.test, listing)
+    dataset = _from_files(str(path), train, test, listing.skipped)
+    for note in listing.notes:
+        log.warning("%s", note)
+    if groups := lookalikes(dataset.names):
+        log.warning(
+            "%s has names that differ only in case or spacing, and are separate classes: %s.",
+            path,
+            "; ".join(" and ".join(f"'{name}'" for name in group) for group in groups[:5]),
+        )
+    return dataset
 
 
 def load_dataset(data: str | Path) -> Dataset:
     """A path that exists wins over a public data set of the same name."""
     path, name = Path(data).expanduser(), str(data).lower()
-    if path.is_dir():
-        return _from_folder(path)
-    if path.is_file():
+    if path.is_file() and _holds_arrays(path):
         return _from_arrays(str(data), _read_arrays(path))
+    if path.is_dir() or path.is_file():
+        return _load_files(path)
     if name == SAMPLE:
         return _from_arrays(SAMPLE, _read_arrays(_SAMPLE_FILE))
     if name in public.DATASETS:

@@ -3,39 +3,63 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
+from edge_cl.data.archives import MAX_DEPTH, File, ZipPath
+from edge_cl.data.listing import read_text
 from edge_cl.errors import EdgeCLError
 from edge_cl.files import new_folder
-from edge_cl.names import MAX_NAME_LENGTH, class_name, natural_order
+from edge_cl.names import class_name, natural_order
 
-MAX_DEPTH = 64
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
+)
 _NAME_FILE = ".class-name"
 """In a class folder, the name of a class that is too long for the folder's own."""
 _MAX_FOLDER_BYTES = 255
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _SYSTEM_FILES = (".ds_store", "thumbs.db", "desktop.ini", _NAME_FILE)
 _UNSAFE = re.compile(r'[/\\:*?"<>|]|^\.|\.$')
+_File = TypeVar("_File", bound=File)
 
 
 def _is_ours(folder: str) -> bool:
     return not folder.startswith(".") and folder not in _SYSTEM_FOLDERS
 
 
-def subfolder(folder: Path, *names: str) -> Path | None:
-    """The folder inside that has one of these names, in any case."""
-    found = {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
-    return next((found[name] for name in names if name in found), None)
+def subfolders(folder: File) -> list[File]:
+    """Without those that an operating system left, in natural order."""
+    found = [path for path in folder.iterdir() if _is_ours(path.name) and path.is_dir()]
+    return sorted(found, key=lambda path: natural_order(path.name))
 
 
-def files_under(folder: Path, skipped: list[str]) -> list[Path]:
-    """Every file at any depth. Whether it is an image shows when it is read, not in its name."""
-    paths = []
-    for parent, folders, files in os.walk(folder, onerror=lambda error: skipped.append(str(error))):
+def is_image(file: File) -> bool:
+    """By its name, which is enough to tell a layout."""
+    return file.name.lower().endswith(IMAGE_SUFFIXES) and not file.name.startswith(".")
+
+
+def images_in(folder: File) -> list[File]:
+    """Those that lie in the folder itself."""
+    return [path for path in folder.iterdir() if is_image(path)]
+
+
+def has_class_folders(folder: File) -> bool:
+    return any(next(_walk(inner, []), None) for inner in subfolders(folder))
+
+
+def _walk(folder: File, skipped: list[str]) -> Iterator[Any]:
+    if isinstance(folder, ZipPath):
+        levels: Iterator[tuple[File, list[str], list[str]]] = folder.walk()
+    else:
+        walk = os.walk(folder, onerror=lambda error: skipped.append(str(error)))
+        levels = ((Path(parent), folders, files) for parent, folders, files in walk)
+    for parent, folders, files in levels:
         folders[:] = filter(_is_ours, folders)
-        if len(Path(parent).parts) - len(folder.parts) > MAX_DEPTH:
+        if isinstance(parent, Path) and len(parent.relative_to(str(folder)).parts) > MAX_DEPTH:
             raise EdgeCLError(
                 f"{folder} has folders more than {MAX_DEPTH} levels deep, which is the limit."
             )
@@ -43,16 +67,21 @@ def files_under(folder: Path, skipped: list[str]) -> list[Path]:
             if name.lower() in _SYSTEM_FILES:
                 continue
             if name.startswith("."):
-                skipped.append(f"{Path(parent, name)} is a hidden file.")
+                skipped.append(f"{parent / name} is a hidden file.")
             else:
-                paths.append(Path(parent, name))
-    return sorted(paths, key=lambda path: natural_order(str(path)))
+                yield parent / name
 
 
-def class_folders(root: Path, skipped: list[str]) -> dict[str, list[Path]]:
+def files_under(folder: _File, skipped: list[str]) -> list[_File]:
+    """Every file at any depth. Whether it is an image shows when it is read, not in its name."""
+    return sorted(_walk(folder, skipped), key=lambda path: natural_order(str(path)))
+
+
+def class_folders(root: File, skipped: list[str]) -> dict[str, list[File]]:
     """Each class's files. What is left out is added to `skipped`, with the reason."""
-    classes: dict[str, list[Path]] = {}
-    for path in sorted(root.iterdir()):
+    classes: dict[str, list[File]] = {}
+    paths: list[File] = list(root.iterdir())
+    for path in sorted(paths, key=str):
         if not _is_ours(path.name) or path.name.lower() in _SYSTEM_FILES:
             continue
         if not path.is_dir():
@@ -67,11 +96,10 @@ def class_folders(root: Path, skipped: list[str]) -> dict[str, list[Path]]:
     return classes
 
 
-def _class_of(folder: Path) -> str:
+def _class_of(folder: File) -> str:
     if not (path := folder / _NAME_FILE).is_file():
         return class_name(_unescaped(folder.name))
-    with path.open(encoding="utf-8", errors="replace") as file:
-        return class_name(file.read(2 * MAX_NAME_LENGTH))
+    return class_name(read_text(path))
 
 
 def _make_class_folder(parent: Path, name: str) -> Path:

@@ -3,29 +3,43 @@
 import io
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from edge_cl.errors import ImageError
+from edge_cl.data.archives import File, ZipPath
+from edge_cl.errors import EdgeCLError, ImageError, require
 from edge_cl.records import Array
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | Array
+Encoded = str | os.PathLike[str] | ZipPath | bytes
+ImageSource = Encoded | Image.Image | Array
 """A path, an encoded file's bytes, a PIL image, or an RGB or grey array."""
 
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 100_000_000
 KEPT_SIDE = 256
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+
+# At import, so that whoever checks an upload's size from its header can read a HEIC's too.
+with suppress(EdgeCLError):
+    require("pillow_heif", "heic").register_heif_opener()
+
+
+def file_name(source: object) -> str:
+    """The path of an image that is a file, on the disk or in a zip; otherwise nothing."""
+    if isinstance(source, ZipPath):
+        return str(source)
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else ""
 
 
 def describe(source: ImageSource) -> str:
     """For a message of one line."""
-    if not isinstance(source, str | os.PathLike):
-        return "the image"
-    return os.fspath(source).replace("\n", "\\n")
+    return file_name(source).replace("\n", "\\n") or "the image"
 
 
 def _check_size(width: int, height: int) -> None:
@@ -33,22 +47,43 @@ def _check_size(width: int, height: int) -> None:
         raise ValueError(f"it has {width}x{height} pixels, and the limit is {MAX_PIXELS:,}")
 
 
-def _decode(source: str | os.PathLike[str] | bytes) -> Image.Image:
-    size = len(source) if isinstance(source, bytes) else Path(source).stat().st_size
+def _file(source: str | os.PathLike[str] | ZipPath) -> File:
+    return source if isinstance(source, ZipPath) else Path(source)
+
+
+@contextmanager
+def _opened(source: Encoded) -> Iterator[Image.Image]:
+    """With its header read, and none of its pixels."""
+    file = source if isinstance(source, bytes) else _file(source)
+    size = len(file) if isinstance(file, bytes) else file.stat().st_size
     if not 0 < size <= MAX_FILE_BYTES:
         raise ValueError(
             f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}" if size else "it is empty"
         )
+    if isinstance(file, ZipPath):
+        file = file.read_bytes()
     Image.init()
     formats = [name for name in _FORMATS if name in Image.OPEN]
-    with warnings.catch_warnings():
+    stream = io.BytesIO(file) if isinstance(file, bytes) else file.open("rb")
+    with stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Pillow's own size limit, and remarks on EXIF
-        with Image.open(
-            io.BytesIO(source) if isinstance(source, bytes) else source, formats=formats
-        ) as image:
-            _check_size(*image.size)
-            image.load()
-            return image
+        head = stream.read(12)
+        try:
+            image = Image.open(stream, formats=formats)
+        except UnidentifiedImageError:
+            if head[4:8] == b"ftyp" and head[8:] in _HEIC_BRANDS:
+                require("pillow_heif", "heic")
+                raise ValueError("it is a damaged HEIC") from None
+            raise
+        with image:
+            yield image
+
+
+def _decode(source: Encoded) -> Image.Image:
+    with _opened(source) as image:
+        _check_size(*image.size)
+        image.load()
+        return image
 
 
 def as_bytes(pixels: Array) -> Array:
@@ -95,7 +130,7 @@ def load_image(source: ImageSource) -> Image.Image:
     try:
         if isinstance(source, np.ndarray):
             return _flatten(_from_array(source))
-        if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+        if not isinstance(source, str | os.PathLike | ZipPath | bytes | Image.Image):
             raise ValueError(
                 f"expected a path, a PIL image or an array, found {type(source).__name__}"
             )
@@ -108,19 +143,22 @@ def load_image(source: ImageSource) -> Image.Image:
         ) from error
     except UnidentifiedImageError as error:
         raise ImageError(f"{describe(source)}: expected one of {', '.join(_FORMATS)}.") from error
+    except EdgeCLError as error:
+        raise ImageError(f"{describe(source)} is a HEIC photo. {error}") from error
     except Exception as error:  # decoders raise many kinds
-        reason = getattr(error, "strerror", None) or error
+        reason = str(getattr(error, "strerror", None) or error).strip()
         raise ImageError(f"{describe(source)} cannot be read: {reason}.") from error
 
 
-def exif_time(path: Path) -> str:
-    """When a photo was taken, as its EXIF data spells it, or nothing. No pixel is decoded."""
+def exif_time(file: File) -> str:
+    """When a photo was taken, as its EXIF data spells it, or nothing."""
     try:
-        with Image.open(path) as image:
+        with _opened(file) as image:
             tags = image.getexif().get_ifd(ExifTags.IFD.Exif)
-    except Exception as error:
-        raise ImageError(f"{describe(path)} cannot be read: {error}.") from error
-    return f"{tags.get(ExifTags.Base.DateTimeOriginal, '')}"
+    except Exception as error:  # decoders raise many kinds
+        raise ImageError(f"{describe(file)} cannot be read: {error}.") from error
+    second, fraction = ExifTags.Base.DateTimeOriginal, ExifTags.Base.SubsecTimeOriginal
+    return f"{tags[second]}.{tags.get(fraction, 0)}" if second in tags else ""
 
 
 def to_pixels(source: ImageSource, shape: tuple[int, ...]) -> Array:
@@ -138,9 +176,9 @@ def plain_jpeg(source: ImageSource, image: Image.Image, shape: tuple[int, ...]) 
     """
     side = max(KEPT_SIDE, *shape[:2])
     small = min(image.size) <= side and max(image.size) <= 4 * side
-    if not small or not isinstance(source, str | os.PathLike | bytes):
+    if not small or isinstance(source, Image.Image | np.ndarray):
         return None
-    data = source if isinstance(source, bytes) else Path(source).read_bytes()
+    data = source if isinstance(source, bytes) else _file(source).read_bytes()
     bare = all(str(key).startswith(("jfif", "dpi")) for key in image.info)
     compact = data.startswith(b"\xff\xd8") and len(data) < image.width * image.height
     return data if compact and bare else None

@@ -1,7 +1,10 @@
 """Taking labelled images in: decode, drop repeats, and commit them to the journal."""
 
+import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,16 +13,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from edge_cl.data.images import ImageSource
+from edge_cl.data.archives import ZipPath
+from edge_cl.data.images import ImageSource, file_name
 from edge_cl.errors import EdgeCLError, ImageError
 from edge_cl.learner.worker import Worker
-from edge_cl.names import class_name
+from edge_cl.names import class_name, lookalikes
 from edge_cl.records import Event
 from edge_cl.state.edits import Edits
 from edge_cl.state.examples import StoredExample
 from edge_cl.state.images import KeptImage
 from edge_cl.state.labels import DELETED
 from edge_cl.state.store import Store
+
+log = logging.getLogger(__name__)
 
 _CHUNK = 128
 Progress = Callable[[int, int], None]
@@ -57,7 +63,7 @@ def paired(images: Any, labels: Any) -> list[Labelled]:
         and images.dtype.kind in "biuf"
         and (images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4)))
     )
-    single = one_array or isinstance(images, str | os.PathLike | bytes | Image.Image)
+    single = one_array or isinstance(images, str | os.PathLike | ZipPath | bytes | Image.Image)
     sources = [images] if single or not isinstance(images, Iterable) else list(images)
     names = [class_name(labels)] * len(sources) if one_label else [class_name(x) for x in labels]
     if len(names) != len(sources):
@@ -73,6 +79,7 @@ def learn(labelled: Sequence[Labelled], progress: Progress | None, worker: Worke
     # A name that was since renamed or merged may come again only on images that are known.
     names = {name for _, name in labelled} - store.examples.given_labels()
     store.classes.check_room(sorted(names), store.bundle().manifest.max_classes)
+    known = [stored.name for stored in store.classes.all()]
     worker.on_event = receipt.events.append
     for done, chunk in _chunks(store, labelled, receipt):
         new = [image for image, _ in chunk if not store.examples.with_digest(image.digest)]
@@ -90,7 +97,29 @@ def learn(labelled: Sequence[Labelled], progress: Progress | None, worker: Worke
     store.database.shrink()
     if labelled and len(receipt.skipped) == len(labelled):
         raise ImageError(f"No image could be learned. {' '.join(receipt.skipped[:3])}")
+    warn_of_lookalikes(store, known, receipt)
     return receipt
+
+
+def warn_of_lookalikes(store: Store, known: Collection[str], receipt: Receipt) -> None:
+    """Say how to merge each class that is not among `known`, if only case or spacing sets it apart.
+
+    It would go into a known class, or else into the one with the most examples.
+    """
+    counts = Counter(receipt.labels.values())
+    for group in lookalikes(stored.name for stored in store.classes.all()):
+        into = max(group, key=lambda name: (name in known, counts[name]))
+        for name in group:
+            if name != into and name not in known:
+                words = [str(store.folder), name, into]
+                dashes = ["--"] if any(word.startswith("-") for word in words) else []
+                log.warning(
+                    "The new class '%s' differs from '%s' only in case or spacing. "
+                    "If they are one class, run: %s",
+                    name,
+                    into,
+                    shlex.join(["edge-cl", "classes", "merge", *dashes, *words]),
+                )
 
 
 def _chunks(
@@ -101,8 +130,8 @@ def _chunks(
     chunk, size = [], 0
     for done, (source, name) in enumerate(labelled, 1):
         try:
-            path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-            chunk.append((_written_out(store, path) or KeptImage.of(source, shape, path), name))
+            kept = _written_out(store, source) or KeptImage.of(source, shape, file_name(source))
+            chunk.append((kept, name))
             size += len(chunk[-1][0].data)
         except ImageError as error:
             receipt.skipped.append(str(error))
@@ -111,13 +140,14 @@ def _chunks(
             chunk, size = [], 0
 
 
-def _written_out(store: Store, path: str) -> KeptImage | None:
+def _written_out(store: Store, source: ImageSource) -> KeptImage | None:
     """The stored image of which `examples write` made this file, if it did.
 
     A reduced copy has other pixels than its original, and would pass for a new picture.
     """
     with suppress(ValueError, OSError):
-        example = store.examples.find(int((file := Path(path)).stem))
+        file = source if isinstance(source, ZipPath) else Path(file_name(source))
+        example = store.examples.find(int(file.stem))
         kept = example and store.images.kept(example.id)
         if kept and file.stat().st_size == len(kept.data) and file.read_bytes() == kept.data:
             return kept
