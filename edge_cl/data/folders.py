@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -48,7 +49,11 @@ def images_in(folder: File) -> list[File]:
 
 
 def has_class_folders(folder: File) -> bool:
-    return any(next(_walk(inner, []), None) for inner in subfolders(folder))
+    """Whether more files lie in its subfolders than images in itself, unlike in a class folder."""
+    nested = (file for inner in subfolders(folder) for file in _walk(inner, []))
+    # train/ and test/ have always been splits with any number of loose images.
+    loose = 0 if folder.name.lower() in ("train", "test") else len(images_in(folder))
+    return any(islice(nested, loose, None))
 
 
 def _walk(folder: File, skipped: list[str]) -> Iterator[Any]:

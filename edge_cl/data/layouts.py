@@ -54,6 +54,10 @@ def _listed(folders: Sequence[File]) -> str:
     return ", ".join(f"{folder.name}/" for folder in folders[:5]) + ", ..." * (len(folders) > 5)
 
 
+def _is_used(folder: File) -> bool:
+    return bool(images_in(folder)) or has_class_folders(folder)
+
+
 def _is_labelled(folder: File) -> bool:
     return (folder / edge_impulse.INFO_FILE).is_file() or has_class_folders(folder)
 
@@ -61,7 +65,7 @@ def _is_labelled(folder: File) -> bool:
 def _splits(root: File, folders: Sequence[File]) -> tuple[File | None, File | None]:
     """The training and test folders. A folder that only has such a name is a class."""
     trains, tests = _called(folders, TRAINING_NAMES), _called(folders, TEST_NAMES)
-    others = [folder for folder in folders if folder not in trains + tests]
+    others = [folder for folder in folders if folder not in trains + tests and _is_used(folder)]
     if _called(trains, ["train"]):  # beside train/, a val/ has always been the test set
         tests.sort(key=lambda folder: folder.name.lower() == "testing")
     for folder in trains:
@@ -88,7 +92,6 @@ def _splits(root: File, folders: Sequence[File]) -> tuple[File | None, File | No
 
 def _stands_apart(train: File, others: Sequence[File]) -> bool:
     """Whether a training folder with no test set is no class among the other folders."""
-    others = [folder for folder in others if images_in(folder) or has_class_folders(folder)]
     if train.name.lower() == "train" or not others or (train / edge_impulse.INFO_FILE).is_file():
         return True
     if twice := _called(others, [inner.name.lower() for inner in subfolders(train)]):
@@ -142,7 +145,7 @@ def _classes(folder: File, listing: Listing) -> list[Labelled]:
 
 def _sessions(folders: Sequence[File], numbered: bool, listing: Listing) -> list[Labelled]:
     """The images of folders that are named by date, or by number, and each hold class folders."""
-    used = [folder for folder in folders if has_class_folders(folder) or images_in(folder)]
+    used = [folder for folder in folders if _is_used(folder)]
     if not used or not all(map(has_class_folders, used)):
         return []
     if not all(_DATE.fullmatch(folder.name) for folder in used):
@@ -168,7 +171,8 @@ def _frigate_dataset(root: File, folders: Sequence[File]) -> File | None:
     datasets, waiting = _called(folders, ["dataset"]), _called(folders, TRAINING_NAMES)
     if not datasets:
         return None
-    others = [folder for folder in folders if folder not in [datasets[0], *waiting]]
+    waiting = [folder for folder in waiting if not has_class_folders(folder)]
+    others = [x for x in folders if x not in [datasets[0], *waiting] and _is_used(x)]
     if not has_class_folders(datasets[0]):
         if waiting and not others and not images_in(datasets[0]):
             raise EdgeCLError(

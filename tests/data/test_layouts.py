@@ -112,6 +112,11 @@ def tree(*paths):
             "testing training",
             "hold no class folders",
         ),
+        (
+            tree("training/1.jpg", "training/2.jpg", "training/old/1.jpg", "testing/1.jpg"),
+            "testing training",
+            "hold no class folders",
+        ),
         (tree("training/a/1.jpg", "racing/1.jpg"), "racing training", "training is one class"),
         (tree("cat/in/1.jpg", "cat/out/1.jpg"), "cat", "cat is one class"),
         (tree("day1/a/1.jpg", "day2/b/1.jpg"), "day1 day2", "only --scenario as-given"),
