@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from edge_cl.cli.evaluation_summary import Section, sections
 from edge_cl.cli.options import AsJson, Data, Threads, open_state
 from edge_cl.cli.output import print_json, print_table, printable, progress_bars
 from edge_cl.errors import EdgeCLError
+from edge_cl.names import lookalikes
 
 if TYPE_CHECKING:
     from edge_cl.learner.evaluation import Evaluation
@@ -55,8 +56,7 @@ def evaluate(
     found = replace(found, skipped=[*dataset.skipped, *found.skipped])
     figures = found.figures()
     report_skipped(found.skipped)
-    if figures["not_taught"]:
-        log.warning("Never taught: %s", ", ".join(figures["not_taught"][:20]))
+    _warn_of_untaught(figures["not_taught"], found.classes)
     if as_json:
         print_json(figures)
     else:
@@ -95,6 +95,15 @@ def _evaluated(
         with open_state(model, threads=threads) as learner:
             images, labels = [image for image, _ in labelled], [name for _, name in labelled]
             return learner.evaluate(images, labels, progress=progress)
+
+
+def _warn_of_untaught(untaught: Sequence[str], taught: Collection[str]) -> None:
+    if untaught:
+        more = ", ..." * (len(untaught) > _MOST_ROWS)
+        log.warning("Never taught: %s%s", ", ".join(untaught[:_MOST_ROWS]), more)
+    for first, *_, last in lookalikes([*taught, *untaught]):
+        if first in taught and last not in taught:
+            log.warning("If '%s' is the class '%s', spell it so in DATA.", last, first)
 
 
 def _print(parts: Sequence[Section]) -> None:

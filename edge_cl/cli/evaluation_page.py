@@ -18,10 +18,9 @@ from edge_cl.errors import ImageError
 from edge_cl.learner.evaluation import Answer, Evaluation
 from edge_cl.names import natural_order
 
-_MOST_CLASSES = 100  # for which the whole matrix is drawn
-_EXCERPT = 30  # classes in the matrix, if there are more
-_ROOMY = 20  # classes up to which the matrix has large cells
-_MOST_ROWS, _OPEN_ROWS = 1000, 15  # of a table, and those shown before a click
+_SHOWN_WHOLE, _MOST_CLASSES = 30, 100  # up to which the whole matrix is shown, and is on the page
+_EXCERPT = 20  # classes
+_MOST_ROWS, _OPEN_ROWS = 1000, 12  # of a table, and those shown before a click
 _MOST_WRONG, _MOST_OTHERS = 120, 36  # pictures
 _PICTURE_SIDE = 192
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -52,8 +51,8 @@ def render(title: str, evaluation: Evaluation) -> str:
         _tag("h1", title),
         *_bar(figures),
         *(_tag("p", line) for line in headline.lines),
+        *_matrices(evaluation),
         _tag("div", *map(_section, tables), class_="tables"),
-        *_matrix(evaluation),
         *_galleries(evaluation),
         *_skipped(evaluation.skipped),
     )
@@ -89,53 +88,64 @@ def _section(section: Section) -> Element:
     return found
 
 
-def _matrix_classes(confusions: Counter[tuple[str, str | None]]) -> tuple[list[str], int]:
-    """The classes to draw, and how many there are. Of too many, those in the commonest mistakes."""
-    pairs = sorted(
-        confusions, key=lambda pair: (pair[0] == pair[1], not pair[1], -confusions[pair])
-    )
+def _matrices(evaluation: Evaluation) -> Iterator[Element]:
+    """With many classes, the whole matrix is nearly empty, so an excerpt comes first."""
+    confusions = evaluation.confusions()
+    pairs = sorted(confusions, key=lambda x: (x[0] == x[1], not x[1], -confusions[x]))
     names = list(dict.fromkeys(name for pair in pairs for name in pair if name))
-    drawn = names if len(names) <= _MOST_CLASSES else names[:_EXCERPT]
-    return sorted(drawn, key=natural_order), len(names)
-
-
-def _matrix(evaluation: Evaluation) -> Iterator[Element]:
-    confusions, totals = evaluation.confusions(), Counter(a.truth for a in evaluation.answers)
-    drawn, count = _matrix_classes(confusions)
-    labels, partial = [name for name in drawn if name in evaluation.classes], len(drawn) < count
-
-    def cell(truth: str, label: str, number: int, kind: str) -> Element:
-        if not number:
-            return Element("td")
-        shade = 0.18 + 0.5 * number / totals[truth]
-        title = f"{truth} → {label}: {number} of {totals[truth]}"
-        return _tag("td", str(number), class_=kind, style=f"--shade:{shade:.2f}", title=title)
-
-    def row(truth: str) -> Element:
-        taught, unknown = truth in evaluation.classes, confusions[truth, None]
-        name = truth if taught else f"{truth} (never taught)"
-        counts = {label: confusions[truth, label] for label in labels}
-        cells = [cell(truth, x, n, "right" if x == truth else "wrong") for x, n in counts.items()]
-        if partial:
-            others = totals[truth] - sum(counts.values()) - unknown
-            cells.append(cell(truth, "other classes", others, "wrong"))
-        cells.append(cell(truth, "unknown", unknown, "unknown" if taught else "right"))
-        return _tag("tr", _tag("th", _tag("div", name), scope="row", title=name), *cells)
-
-    titles = [_tag("th", _tag("div", name), scope="col", title=name) for name in labels]
-    extra = [
-        _tag("th", _tag("div", _tag("i", x))) for x in ["other classes"] * partial + ["unknown"]
-    ]
-    head = _tag("thead", _tag("tr", Element("th"), *titles, *extra))
-    body = _tag("tbody", *(row(name) for name in drawn if name in totals))
+    in_order, untaught = sorted(names, key=natural_order), set(names) - set(evaluation.classes)
     yield _tag("h2", "Confusion matrix")
     yield _tag(
         "p",
         "Each row is a class's images, and each column the label that they got."
-        + f" Of {count:,} classes, these are the {len(drawn)} in the commonest mistakes." * partial,
+        + " A class with * was never taught." * bool(untaught),
     )
-    size = "roomy" if len(drawn) <= _ROOMY else "dense"
-    yield _tag("div", _tag("table", head, body), class_=f"matrix {size}", tabindex="0")
+    if len(names) <= _SHOWN_WHOLE:
+        yield _matrix(evaluation, in_order, others=False)
+        return
+    yield _tag(
+        "p", f"These are the {_EXCERPT} classes in the commonest mistakes, of {len(names):,}."
+    )
+    yield _matrix(evaluation, names[:_EXCERPT], others=True)
+    if len(names) <= _MOST_CLASSES:
+        whole = _matrix(evaluation, in_order, others=False)
+        yield _tag("details", _tag("summary", f"All {len(names)} classes"), whole)
+
+
+def _matrix(evaluation: Evaluation, names: Sequence[str], others: bool) -> Element:
+    """With `others`, one more column counts the labels that are not among `names`."""
+    confusions, totals = evaluation.confusions(), Counter(a.truth for a in evaluation.answers)
+    labels = [name for name in names if name in evaluation.classes]
+
+    def cell(truth: str, label: str, count: int, kind: str) -> Element:
+        if not count:
+            return Element("td")
+        shade = 0.18 + 0.5 * count / totals[truth]
+        title = f"{truth} → {label}: {count} of {totals[truth]}"
+        return _tag("td", str(count), class_=kind, style=f"--shade:{shade:.2f}", title=title)
+
+    def row(truth: str) -> Element:
+        taught, unknown = truth in evaluation.classes, confusions[truth, None]
+        counts = {label: confusions[truth, label] for label in labels}
+        cells = [cell(truth, "unknown", unknown, "unknown" if taught else "right")]
+        cells += [cell(truth, x, n, "right" if x == truth else "wrong") for x, n in counts.items()]
+        if others:
+            cells.append(
+                cell(truth, "others", totals[truth] - sum(counts.values()) - unknown, "wrong")
+            )
+        name = _tag("div", "* " * (not taught) + truth)
+        return _tag("tr", _tag("th", name, scope="row", title=truth), *cells)
+
+    def heading(name: str, kind: str = "") -> Element:
+        turned = "turned" * (len(name) > 2)
+        return _tag("th", _tag("div", name, class_=turned), scope="col", title=name, class_=kind)
+
+    titles = [heading("unknown", "extra"), *map(heading, labels)]
+    titles += [heading("others", "extra")] * others
+    head = _tag("thead", _tag("tr", Element("th"), *titles))
+    body = _tag("tbody", *(row(name) for name in names if name in totals))
+    table = _tag("table", head, body, style=f"--columns:{len(titles)}")
+    return _tag("div", table, class_="matrix", tabindex="0")
 
 
 def _galleries(evaluation: Evaluation) -> Iterator[Element]:
@@ -157,12 +167,12 @@ def _galleries(evaluation: Evaluation) -> Iterator[Element]:
 
 
 def _sample(answers: Sequence[Answer], most: int) -> list[Answer]:
-    """The kinds of mistake take turns, and each gives its most confident ones."""
+    """The commonest kinds of mistake take turns, and each gives its most confident ones."""
     kinds = dict[tuple[str, str | None], list[Answer]]()
     for answer in sorted(answers, key=lambda answer: -answer.confidence):
         kinds.setdefault((answer.truth, answer.label), []).append(answer)
     groups = sorted(kinds.values(), key=len, reverse=True)
-    turns = (id(answer) for answer in chain(*zip_longest(*groups)) if answer)
+    turns = (id(answer) for answer in chain(*zip_longest(*groups[: most // 2])) if answer)
     chosen = set(islice(turns, most))
     return [answer for answer in chain(*groups) if id(answer) in chosen]
 

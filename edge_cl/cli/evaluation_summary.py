@@ -59,7 +59,7 @@ def _headline(figures: Figures, classes: int) -> Section:
     if untaught:
         lines.append(
             f"Of {images(untaught)} of classes that were never taught, "
-            f"{delivered['not_taught_unknown']:.1%} are unknown, as they should be."
+            f"{delivered['not_taught_unknown']:.1%} are unknown, which is the wanted answer."
         )
     return Section("What it delivers", lines)
 
@@ -98,7 +98,7 @@ def _strictness(figures: Figures) -> Section:
     names = [f"{x:g}" + " (in use)" * (x == figures["unknown_strictness"]) for x in values]
     return Section(
         'With another strictness for "unknown"',
-        ["Set it with --unknown-strictness, in `edge-cl learn` or `edge-cl serve`."],
+        ["Set it with --unknown-strictness, an option of learn and of serve."],
         ("strictness", *titles),
         [(name, *row) for name, row in zip(names, cells, strict=True)],
     )
@@ -109,8 +109,8 @@ def _confidence(figures: Figures) -> Section:
     measure = "top probability" if figures["unknown_strictness"] is None else "confidence"
     names = [f"{row['confidence']:g}" for row in figures["by_confidence"]]
     return Section(
-        f"With a least {measure}",
+        f"With a minimum {measure}",
         [f'If your program takes a label with a lower {measure} as "unknown".'],
-        ("at least", *titles),
+        ("minimum", *titles),
         [(name, *row) for name, row in zip(names, cells, strict=True)],
     )

@@ -24,7 +24,7 @@ from edge_cl.state.store import Store
 class Suspect:
     """The example `id`, which has `label` and looks like `suggested`. `source` is its file's name.
 
-    `score` is the probability that the other examples give to classes other than `label`.
+    `score` is the probability of `suggested`, in a choice between it and `label`.
     """
 
     id: int
@@ -42,8 +42,9 @@ def suspects(store: Store, threads: int | None, progress: Progress | None) -> li
     kept = np.sort(np.random.default_rng(0).permutation(size)[:MAX_FEATURES])
     examples, features = list[StoredExample](), np.empty((len(alive), len(kept)), np.float32)
     for example, row in _with_features(store, bundle, alive, threads, progress):
-        features[len(examples)] = row[kept]
-        examples.append(example)
+        if np.isfinite(row).all():
+            features[len(examples)] = row[kept]
+            examples.append(example)
     names = {example.slot: example.label for example in examples}
     found = doubts(features[: len(examples)], np.array([example.slot for example in examples]))
     return [

@@ -20,27 +20,27 @@ from edge_cl.learning.familiarity import unit_vectors
 from edge_cl.learning.held_out import groups_of
 from edge_cl.records import Array
 
-LEAST_SCORE = 0.9
+_LEAST_SCORE = 0.8
 _DUPLICATE = 0.3  # of the usual distance between two examples of a class
+_ROUNDING = 1e-4  # a cosine distance that equal images stay under
 _GROUPED_AT_ONCE = 2000  # examples of a class. Among more, a few duplicates weigh little.
 _SHRINKAGE = 0.25  # examples per feature, as in the head
 _FEWEST = 1.4  # a lone example counts as that many, as in the head
 _RIVALS = 16  # classes that are kept for each example; the others' probabilities are negligible
 _ROWS_AT_ONCE = 1024
-_WRONG_SHARE = 0.03  # of the labels, assumed while the scores are calibrated
+_WRONG_SHARE, _MOST_WRONG = 0.03, 0.2  # of the labels, assumed while the scores are calibrated
 _EXPONENTS = np.geomspace(1, 3000, 60)
-_CAUTION = 1.0  # a prior against large exponents, which few examples cannot rule out
 
 
 class Doubt(NamedTuple):
-    """`score` is the probability that the other examples give to classes other than the row's."""
+    """`score` is the probability of `suggested`, in a choice between it and the row's label."""
 
     row: int
     suggested: int
     score: float
 
 
-def doubts(features: Array, labels: Array, least_score: float = LEAST_SCORE) -> list[Doubt]:
+def doubts(features: Array, labels: Array) -> list[Doubt]:
     """The rows whose labels are likely wrong, the likeliest first.
 
     An example, or a group of near-duplicates, that is most of its class is never doubted: too
@@ -60,12 +60,14 @@ def doubts(features: Array, labels: Array, least_score: float = LEAST_SCORE) -> 
     if not len(judged):
         return []
     suggested, ratios = _leave_one_out(points, classes, judged)
-    odds = _log_odds(ratios, _exponent(ratios, len(names)))
+    # Right labels merge into groups more often than wrong ones, which raises the share of those.
+    wrong_share = min(_WRONG_SHARE * len(labels) / len(groups), _MOST_WRONG)
+    odds = _exponent(ratios, len(names), wrong_share) * ratios[:, 0]
     scores = np.exp(-np.logaddexp(0, -odds))
     return [
         Doubt(row, int(names[suggested[i]]), float(scores[i]))
         for i in np.argsort(-odds, kind="stable")
-        if scores[i] >= least_score and ratios[i, 0] > 0
+        if scores[i] >= _LEAST_SCORE
         for row in groups[judged[i]].tolist()
     ]
 
@@ -82,7 +84,7 @@ def _near_duplicates(features: Array, labels: Array) -> Iterator[Array]:
     for rows in (rows for rows in parts if len(rows) > 1):
         mixed = unit_vectors(features[rng.permutation(rows)])
         distances.append(1 - (mixed * np.roll(mixed, 1, 0)).sum(1))
-    near = _DUPLICATE * float(np.median(np.concatenate(distances)))
+    near = _DUPLICATE * max(float(np.median(np.concatenate(distances))), _ROUNDING)
     for rows in parts:
         yield from (rows[group] for group in groups_of(unit_vectors(features[rows]), near))
 
@@ -138,17 +140,16 @@ def _mean_noise(counts: Array) -> Array:
     return np.asarray(1 + 1 / np.maximum(counts, _FEWEST))
 
 
-def _log_odds(ratios: Array, exponent: float) -> Array:
-    """Against each label, if a class's probability falls with this power of the squared distance."""
-    return np.asarray(np.logaddexp.reduce(exponent * ratios, 1))
+def _exponent(ratios: Array, classes: int, wrong_share: float) -> float:
+    """The power of the squared distance with which a class's probability falls.
 
-
-def _exponent(ratios: Array, classes: int) -> float:
-    """The one under which the labels are likeliest, given that a few are wrong at random."""
+    It is the one under which the labels are likeliest, given that a few are wrong at random.
+    """
 
     def loss(exponent: float) -> float:
-        own = np.exp(-np.logaddexp(0, _log_odds(ratios, exponent)))
-        likelihoods = (1 - _WRONG_SHARE) * own + _WRONG_SHARE * (1 - own) / (classes - 1)
-        return _CAUTION * math.log(exponent) - float(np.log(likelihoods).sum())
+        own = np.exp(-np.logaddexp.reduce(exponent * ratios, 1, initial=0.0))
+        likelihoods = (1 - wrong_share) * own + wrong_share * (1 - own) / (classes - 1)
+        # The first term is a prior against large powers, which few examples cannot rule out.
+        return math.log(exponent) - float(np.log(likelihoods).sum())
 
     return float(min(_EXPONENTS.tolist(), key=loss))
