@@ -57,14 +57,16 @@ def evaluate(
     figures = found.figures()
     report_skipped(found.skipped)
     _warn_of_untaught(figures["not_taught"], found.classes)
-    if as_json:
-        print_json(figures)
-    else:
-        _print(sections(figures, len(found.classes)))
-    if report:
-        title = f"{model.resolve().name} on {Path(dataset.source).resolve().name}"
-        write_file(report, render(title, found).encode())
-        log.info("Wrote %s.", report)
+    try:
+        if report:  # first, because printing ends the program once `head` has closed the pipe
+            title = f"{model.resolve().name} on {Path(dataset.source).resolve().name}"
+            write_file(report, render(title, found).encode())
+            log.info("Wrote %s.", report)
+    finally:
+        if as_json:
+            print_json(figures)
+        else:
+            _print(sections(figures, len(found.classes)))
 
 
 def _check_writable(report: Path) -> None:
@@ -82,8 +84,9 @@ def _evaluated(
     model: Path, labelled: Sequence[tuple[Any, str]], threads: int | None
 ) -> "Evaluation":
     from edge_cl.learner.evaluators import evaluate_export
-    from edge_cl.model.export import LABELS_FILE, MODEL_FILE
+    from edge_cl.model.export import MODEL_FILE
     from edge_cl.model.exported import ExportedModel
+    from edge_cl.model.metadata import LABELS_FILE
     from edge_cl.state.store import is_state
 
     if all((model / name).is_file() for name in (MODEL_FILE, LABELS_FILE)) and not is_state(model):

@@ -47,7 +47,8 @@ def evaluate_export(
         scores, unknown = model.scores(to_pixels(image, model.input_shape))
         best = max(scores, key=scores.__getitem__)
         label = None if unknown > scores[best] else best
-        return Prediction(label, scores[best], scores, best if scores[best] else None)
+        # Where "unknown" leaves every class at zero, none of them is the top one.
+        return Prediction(label, scores[best], scores, best if scores[best] else label)
 
     answers, skipped = _answers(predict, lambda predictions: {}, labelled, progress)
     return Evaluation(answers, set(model.classes), None, skipped)

@@ -9,74 +9,71 @@ from pathlib import Path
 import numpy as np
 
 from edge_cl.errors import EdgeCLError
-from edge_cl.model.export import LABELS_FILE
 from edge_cl.model.litert import Interpreter
+from edge_cl.model.metadata import LABELS_FILE
+from edge_cl.model.runtime_ops import blaming, check_ops
 from edge_cl.model.schema_graph import INPUT, OUTPUT
+from edge_cl.model.tflite_graph import IDENTIFIER, UINT8, Graph, read_graph
 from edge_cl.names import class_name
 from edge_cl.records import Array
 
 log = logging.getLogger(__name__)
 
-_SIGNATURE = "serving_default"
 _MAX_LABELS_BYTES = 10_000_000
-# The name of the tensor that `--unknown` adds, as a flatbuffer stores it. The labels cannot tell,
-# because a taught class may be called "unknown" too.
-_UNKNOWN_TENSOR = b"\x0c\0\0\0head.unknown\0"
+_NO_ARCHIVE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, RuntimeError, OSError)
+_UNKNOWN_LOGIT = "head.unknown"  # the labels cannot tell: a taught class may be called "unknown"
 
 
-class ExportedModel(Interpreter):
+class ExportedModel:
     """An export of any precision. `classes` leaves out the one that `--unknown` adds."""
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
-        with path.open("rb") as file:
-            if file.read(8)[4:] != b"TFL3":
-                raise EdgeCLError(
-                    f"{path}: expected a STATE or an exported .tflite, found another kind of file."
-                )
-        content = path.read_bytes()
-        try:
-            super().__init__(content, threads)
-        except (ValueError, RuntimeError) as error:
-            reason = " ".join(str(error).split()[:40])
-            raise EdgeCLError(f"{path} is damaged, or cannot run here: {reason}") from error
-        self._path, names = path, self._interpreter.get_signature_list()
-        ours = names == {_SIGNATURE: {"inputs": [INPUT], "outputs": [OUTPUT]}}
-        image, *_ = self._interpreter.get_input_details() or [None]
-        if not ours or image["dtype"] != np.uint8 or len(image["shape"]) != 4:
-            raise EdgeCLError(
-                f"{path} was not written by `edge-cl export`, so how it takes an image is not "
-                "known. To use it as a backbone, give it to `edge-cl learn --model`."
-            )
-        (output,) = self._interpreter.get_output_details()
-        self.input_shape = tuple(image["shape"][1:].tolist())
-        self._scale, self._zero_point = output["quantization"]
-        labels = _labels(path, int(output["shape"][-1]))
-        self.classes = labels[:-1] if _UNKNOWN_TENSOR in content else labels
+        content, graph = _read(path)
+        (image,), (self._output,), self._path = graph.inputs, graph.outputs, path
+        self.input_shape, labels = image.shape[1:], _labels(path, self._output.size)
+        has_unknown = any(x.name == _UNKNOWN_LOGIT for op in graph.operators for x in op.outputs)
+        self.classes = labels[:-1] if has_unknown else labels
+        with blaming(path):
+            check_ops(graph)
+            self._run = Interpreter(content, threads)
 
     def scores(self, pixels: Array) -> tuple[dict[str, float], float]:
         """Each class's probability, and that of "unknown", which is 0 if the export has none."""
-        try:
-            row = self(_SIGNATURE, {INPUT: pixels[None]})[OUTPUT].ravel().astype(np.float64)
-        except (ValueError, RuntimeError) as error:
-            raise EdgeCLError(f"{self._path} is damaged, or cannot run here: {error}") from error
-        if not np.isfinite(row).all():
-            raise EdgeCLError(f"{self._path} is damaged: its scores are not numbers.")
-        values = ((row - self._zero_point) * (self._scale or 1.0)).tolist()
+        with blaming(self._path):
+            (stored,) = self._run("serving_default", {INPUT: pixels[None]}).values()
+            if not np.isfinite(row := self._output.real(stored.ravel())).all():
+                raise EdgeCLError("it is damaged: its scores are not numbers.")
+        values = row.tolist()
         return dict(zip(self.classes, values, strict=False)), sum(values[len(self.classes) :])
+
+
+def _read(path: Path) -> tuple[bytes, Graph]:
+    """It is checked here, because tflite-runtime crashes on a file that is cut short."""
+    with path.open("rb") as file:
+        if file.read(8)[4:] != IDENTIFIER:
+            raise EdgeCLError(
+                f"{path}: expected a STATE or an exported .tflite, found another kind of file."
+            )
+    try:
+        graph = read_graph(content := path.read_bytes())
+    except (ValueError, IndexError) as error:
+        raise EdgeCLError(f"{path} is cut short or damaged. Copy or export it again.") from error
+    taken = [(x.name, x.kind, len(x.shape)) for x in graph.inputs]
+    if taken != [(INPUT, UINT8, 4)] or [x.name for x in graph.outputs] != [OUTPUT]:
+        raise EdgeCLError(
+            f"{path} was not written by `edge-cl export`, so how it takes an image is not known. "
+            "Give it to `edge-cl learn --model`, and evaluate that STATE."
+        )
+    return content, graph
 
 
 def _packed_labels(path: Path) -> bytes | None:
     """TFLite metadata keeps its files in a zip archive at the end of the model."""
-    unreadable = (
-        zipfile.BadZipFile,
-        zlib.error,
-        KeyError,
-        ValueError,
-        RuntimeError,
-        OSError,
-        EOFError,
-    )
-    with suppress(*unreadable), zipfile.ZipFile(path) as archive, archive.open(LABELS_FILE) as file:
+    with (
+        suppress(*_NO_ARCHIVE),
+        zipfile.ZipFile(path) as archive,
+        archive.open(LABELS_FILE) as file,
+    ):
         return file.read(_MAX_LABELS_BYTES)
     return None
 

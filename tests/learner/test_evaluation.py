@@ -102,7 +102,7 @@ def test_integer_exports_come_close(root, figures, tmp_path, options):
         found = of_export(learner.export(tmp_path, **options).model)
     assert found["accuracy"] == pytest.approx(figures["accuracy"], abs=0.08)
     assert (found["unknown"] > 0) == ("unknown" in options)
-    assert 0 < found["by_confidence"][-1]["right"] < found["delivered"]["right"]
+    assert found["by_confidence"][1]["right"] > found["by_confidence"][-1]["right"]
 
 
 @pytest.mark.parametrize("unknown", [False, True])
@@ -149,7 +149,7 @@ def test_a_broken_or_foreign_model_is_refused_with_the_reason(root, tmp_path, he
     for broken, message in (
         (b"", "another kind of file"),
         (b"<html>Not found</html>", "another kind of file"),
-        (content[: len(content) // 2], "damaged"),
+        *((content[: len(content) * tenths // 10], "cut short") for tenths in range(1, 10)),
         (content[:8] + bytes(len(content)), "damaged"),
         ((head_bundle / "embed.tflite").read_bytes(), "not written by `edge-cl export`"),
         ((head_bundle / "model.tflite").read_bytes(), "not written by `edge-cl export`"),
