@@ -19,6 +19,7 @@ MAX_ARCHIVE_BYTES = 4_000_000_000
 """What an archive may unpack to. A zip of photos hardly shrinks, so it may also double."""
 MAX_ENTRIES = 500_000
 MAX_DEPTH = 64
+_MAX_PATH_LENGTH = 4096
 _ENCRYPTED, _UTF8_NAMES = 0x1, 0x800
 _UNICODE_PATH_FIELD = 0x7075
 _ESCAPE = re.compile(r"^/.|^[A-Za-z]:/|(^|/)\.\.(/|$)")
@@ -135,6 +136,8 @@ def _parts(path: Path, entry: zipfile.ZipInfo, name: str) -> list[str]:
         raise EdgeCLError(
             f"{path} has folders more than {MAX_DEPTH} levels deep, which is the limit."
         )
+    if len(name) > _MAX_PATH_LENGTH:
+        raise EdgeCLError(f"{path} has a path of over {_MAX_PATH_LENGTH} characters, the limit.")
     if entry.flag_bits & _ENCRYPTED:
         raise EdgeCLError(f"{path} needs a password. Unpack it, and give the folder.")
     # `zipfile` cannot hold the other methods to the size that an entry declares.

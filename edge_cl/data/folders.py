@@ -33,8 +33,9 @@ def _is_ours(folder: str) -> bool:
 
 
 def subfolders(folder: File) -> list[File]:
-    """Without those that an operating system left, in natural order."""
+    """In natural order, without an operating system's own, and closed ones like `lost+found`."""
     found = [path for path in folder.iterdir() if _is_ours(path.name) and path.is_dir()]
+    found = [x for x in found if isinstance(x, ZipPath) or os.access(x, os.R_OK | os.X_OK)]
     return sorted(found, key=lambda path: natural_order(path.name))
 
 

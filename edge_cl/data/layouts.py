@@ -231,8 +231,8 @@ def _doubts(root: File, folders: Sequence[File]) -> list[str]:
     nested = [folder for folder in folders if has_class_folders(folder)]
     if len(folders) > 1 and nested and all(_SESSION.fullmatch(x.name) for x in folders):
         return [
-            f"In {root}, {_listed(folders)} are classes, and only --scenario as-given takes them "
-            "for sessions. Folders that are named like 2024-05-01 are sessions for every command."
+            f"In {root}, {_listed(folders)} are sessions only for --scenario as-given, and "
+            "otherwise classes. Named like 2024-05-01, they would be sessions for every command."
         ]
     suspect = nested if len(folders) == 1 else _called(nested, ["dataset", *TRAINING_NAMES])
     if suspect:

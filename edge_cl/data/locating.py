@@ -87,8 +87,9 @@ def locate(table: File, rows: Sequence[tuple[str, str]], notes: list[str]) -> li
     hits = {
         place: sum(bool(place.find(finder, *row)) for row in tried) for place in likely + others
     }
-    best = [place for place, count in hits.items() if count == max(hits.values())]
-    if hits[best[0]] <= len(tried) / 2:
+    most = max(hits.values())
+    best = [place for place, count in hits.items() if count == most]
+    if most <= len(tried) / 2:
         return files
     if best[0] not in likely and len(best) > 1:
         raise EdgeCLError(

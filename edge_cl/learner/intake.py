@@ -79,7 +79,6 @@ def learn(labelled: Sequence[Labelled], progress: Progress | None, worker: Worke
     # A name that was since renamed or merged may come again only on images that are known.
     names = {name for _, name in labelled} - store.examples.given_labels()
     store.classes.check_room(sorted(names), store.bundle().manifest.max_classes)
-    known = [stored.name for stored in store.classes.all()]
     worker.on_event = receipt.events.append
     for done, chunk in _chunks(store, labelled, receipt):
         new = [image for image, _ in chunk if not store.examples.with_digest(image.digest)]
@@ -97,29 +96,7 @@ def learn(labelled: Sequence[Labelled], progress: Progress | None, worker: Worke
     store.database.shrink()
     if labelled and len(receipt.skipped) == len(labelled):
         raise ImageError(f"No image could be learned. {' '.join(receipt.skipped[:3])}")
-    warn_of_lookalikes(store, known, receipt)
     return receipt
-
-
-def warn_of_lookalikes(store: Store, known: Collection[str], receipt: Receipt) -> None:
-    """Say how to merge each class that is not among `known`, if only case or spacing sets it apart.
-
-    It would go into a known class, or else into the one with the most examples.
-    """
-    counts = Counter(receipt.labels.values())
-    for group in lookalikes(stored.name for stored in store.classes.all()):
-        into = max(group, key=lambda name: (name in known, counts[name]))
-        for name in group:
-            if name != into and name not in known:
-                words = [str(store.folder), name, into]
-                dashes = ["--"] if any(word.startswith("-") for word in words) else []
-                log.warning(
-                    "The new class '%s' differs from '%s' only in case or spacing. "
-                    "If they are one class, run: %s",
-                    name,
-                    into,
-                    shlex.join(["edge-cl", "classes", "merge", *dashes, *words]),
-                )
 
 
 def _chunks(
@@ -160,6 +137,7 @@ def take_in(
     """Commit them in one transaction, as part of the receipt's action, and note what was done."""
     capacity, edited = store.bundle().manifest.max_classes, False
     with store.database.transaction():
+        before = {stored.name for stored in store.classes.all()}
         action = store.actions.to_continue(receipt.action)
         for image, name in images:
             known = store.examples.with_digest(image.digest)
@@ -182,6 +160,29 @@ def take_in(
                 receipt.ids.append(example.id)
         if edited:
             store.update_tables()
+        if not before.issuperset(name for _, name in images):
+            _warn_of_lookalikes(store, before, receipt)
+
+
+def _warn_of_lookalikes(store: Store, known: Collection[str], receipt: Receipt) -> None:
+    """Say how to merge each class that is not among `known`, if only case or spacing sets it apart.
+
+    It would go into a known class, or else into the one with the most examples.
+    """
+    counts = Counter(receipt.labels.values())
+    for group in lookalikes(stored.name for stored in store.classes.all()):
+        into = max(group, key=lambda name: (name in known, counts[name]))
+        for name in group:
+            if name != into and name not in known:
+                words = [str(store.folder), name, into]
+                dashes = ["--"] if any(word.startswith("-") for word in words) else []
+                log.warning(
+                    "The new class '%s' differs from '%s' only in case or spacing. "
+                    "If they are one class, run: %s",
+                    name,
+                    into,
+                    shlex.join(["edge-cl", "classes", "merge", *dashes, *words]),
+                )
 
 
 def _is_correction(known: StoredExample, source: str, name: str, receipt: Receipt) -> bool:

@@ -72,8 +72,9 @@ def test_names_that_are_not_marked_as_utf8(tmp_path, caplog):
         ("/cat/1.jpg", "leads outside"),
         ("C:/cat/1.jpg", "leads outside"),
         ("a/" * 2000 + "1.jpg", "64 levels"),
+        ("1" * 5000 + "/1.jpg", "over 4096 characters"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_path_is_refused(name, message, tmp_path):
     with pytest.raises(EdgeCLError, match=message):

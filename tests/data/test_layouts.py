@@ -119,7 +119,7 @@ def tree(*paths):
         ),
         (tree("training/a/1.jpg", "racing/1.jpg"), "racing training", "training is one class"),
         (tree("cat/in/1.jpg", "cat/out/1.jpg"), "cat", "cat is one class"),
-        (tree("day1/a/1.jpg", "day2/b/1.jpg"), "day1 day2", "only --scenario as-given"),
+        (tree("day1/a/1.jpg", "day2/b/1.jpg"), "day1 day2", "only for --scenario as-given"),
         (tree("train/a/1.jpg", "bus/1.jpg"), "a", "Left out: bus/"),
         (tree("train/Cat/1.jpg", "test/cat/1.jpg"), "Cat cat", "'Cat' and 'cat'"),
     ],
