@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from edge_cl.builder import backbones, keras_import, zoo
+from edge_cl.builder import BACKBONES, NETWORKS, backbones, keras_file, keras_import, zoo
 from edge_cl.builder.network import Network, Shape
 from edge_cl.builder.pretrain import Progress, warm_up
 from edge_cl.builder.writing import write_bundle
@@ -20,12 +21,10 @@ from edge_cl.files import new_folder
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import Bundle
 from edge_cl.names import class_name
-from edge_cl.records import Array
+from edge_cl.records import Array, Weights
 
 log = logging.getLogger(__name__)
 
-BACKBONES = ("resnet18", "mobilenetv3-small", "mobilenetv3-large")
-NETWORKS = ("mlp", "small-cnn", "resnet32", *BACKBONES)
 MAX_EXEMPLARS = 5000
 
 
@@ -40,7 +39,7 @@ class Pretraining:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What to build. `network` is one of `NETWORKS` or the path of a `.keras` file."""
+    """What to build. `network` is one of `NETWORKS` or the path of a Keras file."""
 
     network: str
     input_shape: Shape | None = None
@@ -57,17 +56,28 @@ class Recipe:
     update_rules: Sequence[str] = ()
 
 
+def _own_model(recipe: Recipe) -> tuple[Any, str | None]:
+    model = keras_file.load_model(Path(recipe.network))
+    if not keras_file.is_from_teachable_machine(model):
+        return model, recipe.pixels
+    pixels = recipe.pixels or "-1..1"
+    log.info("This model is from Teachable Machine. It gets pixels as %s.", pixels)
+    if recipe.trainable is None:  # as it was there, though the file does not say so
+        model.layers[0].trainable = False
+    return model, pixels
+
+
 def _keras_model(recipe: Recipe, data: Dataset | None) -> tuple[Any, str | None]:
     """The model, and the pixel range that it takes if we know it."""
     name, shape = recipe.network, recipe.input_shape
     if recipe.weights and name not in BACKBONES:
         raise EdgeCLError(f"--weights is for {', '.join(BACKBONES)}, not for '{name}'.")
     if name not in NETWORKS:
-        if name.lower().endswith(".keras") or Path(name).exists():
-            return keras_import.load_keras_file(Path(name)), recipe.pixels
-        raise EdgeCLError(f"'{name}' is no network and no .keras file. {suggest(name, NETWORKS)}")
+        if name.lower().endswith((".keras", ".h5", ".hdf5")) or Path(name).exists():
+            return _own_model(recipe)
+        raise EdgeCLError(f"'{name}' is no network and no model file. {suggest(name, NETWORKS)}")
     if recipe.labels or recipe.pixels:
-        raise EdgeCLError(f"--labels and --pixels describe your own .keras file, not '{name}'.")
+        raise EdgeCLError(f"--labels and --pixels describe your own model file, not '{name}'.")
     if name in BACKBONES:
         shape = shape or (128, 128, 3)
         if shape[2] != 3 or min(shape[:2]) < 32:
@@ -108,16 +118,23 @@ def _pretrain(
     # The paper's rate suits a network with BatchNorm. Without, it kills the ReLUs.
     normalised = any(node.norm and node.norm.training for node in network.nodes)
     rate = how.learning_rate or (0.1 if normalised else 0.02)
+
+    def warmed_up(bundle: Bundle) -> Weights:
+        model, rng = open_model(bundle, how.backend), np.random.default_rng(recipe.seed)
+        warm_up(model, images, labels, how.epochs, rate, rng, progress)
+        return model.get_state()
+
+    # Windows cannot delete a file that an interpreter has mapped, so the model must be gone first.
     with tempfile.TemporaryDirectory() as folder:
         native = how.backend == "tensorflow"
         bundle = write_bundle(
             network, Path(folder), batch_size=recipe.batch_size, saved_model=native
         )
-        model = open_model(bundle, how.backend)
-        warm_up(
-            model, images, labels, how.epochs, rate, np.random.default_rng(recipe.seed), progress
-        )
-        network = keras_import.with_weights(network, model.get_state())
+        try:
+            network = keras_import.with_weights(network, warmed_up(bundle))
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)
+            raise
     kept = first.first_of_each_class(max(1, MAX_EXEMPLARS // len(data.names)))
     return network, (kept.pixels(network.input_shape), kept.labels)
 
@@ -137,7 +154,7 @@ def build(recipe: Recipe, out: Path, progress: Progress = lambda done, total: No
     with new_folder(out) as folder:
         how = recipe.pretraining
         data = load_dataset(how.data) if how else None
-        keras.backend.clear_session()  # so that the layers' names start again
+        keras.backend.clear_session(free_memory=False)  # so that the layers' names start again
         keras.utils.set_random_seed(recipe.seed)
         model, pixels = _keras_model(recipe, data)
         imported = keras_import.import_model(model, recipe.max_classes, recipe.input_shape, pixels)

@@ -4,17 +4,19 @@ import math
 from collections.abc import Sequence
 
 from edge_cl.builder import step
-from edge_cl.builder.network import LINEAR_OPS, Node, Split
+from edge_cl.builder.network import FOREIGN, LINEAR_OPS, Node, Split
 from edge_cl.model.manifest import Cost
 from edge_cl.records import HEAD_KERNEL
 
 
 def _flops(split: Split, nodes: Sequence[Node]) -> int:
     """Of one image's pass through the layers with kernels and attention; the others add little."""
-    linear = (node for node in nodes if node.op in LINEAR_OPS)
     attention = (node.shape for node in nodes if node.op == "attention")
+    kernels = [(node, node.kernel or "") for node in nodes if node.op in LINEAR_OPS]
+    # An estimate: that a foreign layer applies its weights once at each position of its result.
+    kernels += [(node, name) for node in nodes if node.op == FOREIGN for name in node.weight_names]
     return sum(4 * tokens * tokens * width for tokens, _, width in attention) + sum(
-        2 * split.network.weights[n.kernel or ""].size * math.prod(n.shape[:-1]) for n in linear
+        2 * split.network.weights[name].size * math.prod(node.shape[:-1]) for node, name in kernels
     )
 
 

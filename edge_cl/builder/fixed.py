@@ -10,13 +10,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edge_cl.builder import flatbuffer, graph, metadata
+from edge_cl.builder import flatbuffer, graph
 from edge_cl.builder.graph import Signature, Tensor, constant
 from edge_cl.builder.lowering import passes
 from edge_cl.builder.lowering.context import Context
 from edge_cl.builder.network import INPUT, LINEAR_OPS, Node, Split
 from edge_cl.builder.trainable import LOGITS, head_node, unpack
 from edge_cl.model.manifest import Blank, Copy, Fold, Layout, Template
+from edge_cl.model.metadata import METADATA_NAME, classifier_metadata
 from edge_cl.model.templates import folded
 from edge_cl.records import Weights
 
@@ -116,7 +117,7 @@ def export_template(
     probabilities = graph.softmax(replace(values[LOGITS], name=LOGITS))
     content = flatbuffer.write(
         {"serving_default": Signature({"image": image}, {"probabilities": probabilities})},
-        metadata={"TFLITE_METADATA": metadata.classifier_metadata(split.network.input_shape)},
+        metadata={METADATA_NAME: classifier_metadata(split.network.input_shape)},
         last=f"{LOGITS}:k" if head_last else None,
     )
     data, shapes = flatbuffer.locate(content)

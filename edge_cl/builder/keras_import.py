@@ -1,27 +1,20 @@
 """Read a Keras model into a `Network`, and give it a head with room for more classes."""
 
-import zipfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import keras
 import numpy as np
 
-from edge_cl.builder.keras_layers import Trace, Value, affine, read_layer, refuse
+from edge_cl.builder.keras_layers import read_layer
+from edge_cl.builder.keras_trace import Trace, Value, describe
 from edge_cl.builder.network import INPUT, Network, Node, Shape, fuse
 from edge_cl.errors import EdgeCLError
+from edge_cl.model.pixel_ranges import PIXEL_RANGES
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, Array
 
-_IMAGENET_MEAN, _IMAGENET_STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-PIXEL_RANGES: dict[str, tuple[Any, Any]] = {
-    "0..255": (1.0, 0.0),
-    "0..1": (1 / 255, 0.0),
-    "-1..1": (1 / 127.5, -1.0),
-    "imagenet": (1 / 255 / _IMAGENET_STD, -_IMAGENET_MEAN / _IMAGENET_STD),
-}
-"""What a model expects of its input, as the scale and shift that take bytes there."""
+_BYTE_SIZED = 30  # a divisor or mean above this is meant for pixels from 0 to 255
 
 
 @dataclass(frozen=True)
@@ -34,39 +27,25 @@ class Imported:
     skipped: tuple[str, ...]
 
 
-def load_keras_file(path: Path) -> Any:
-    if not zipfile.is_zipfile(path):
-        found = "a file that is no zip archive" if path.is_file() else "no such file"
-        raise EdgeCLError(
-            f"{path}: expected a Keras 3 model from model.save('x.keras'), found {found}."
-        )
-    try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
-    except Exception as error:  # Keras raises many kinds, at great length
-        cause: BaseException = error
-        while cause.__context__:
-            cause = cause.__context__
-        raise EdgeCLError(
-            f"{path}: Keras cannot load it: {str(cause).split('Full object config')[0][:400]} "
-            "Custom and Lambda layers cannot be trained on the device."
-        ) from error
-
-
-def _walk(trace: Trace, layer: Any, arguments: tuple[Any, ...]) -> Any:
+def _walk(
+    trace: Trace, layer: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], training: bool
+) -> Any:
+    """Trace one call. `training=False` holds for all that is nested in the layer that got it."""
+    training = training and keywords.get("training") is not False
+    if not isinstance(layer, keras.Sequential | keras.Function):
+        trace.training = training
+        return read_layer(trace, layer, arguments, keywords)
+    x = arguments[0] if arguments else keywords["inputs"]
     if isinstance(layer, keras.Sequential):
-        (x,) = arguments
         for inner in layer.layers:
-            x = _walk(trace, inner, (x,))
+            x = _walk(trace, inner, (x,), {}, training)
         return x
-    if not isinstance(layer, keras.Function):
-        return read_layer(trace, layer, arguments)
-    values = dict(zip(map(id, layer.inputs), keras.tree.flatten(arguments), strict=True))
+    values = dict(zip(map(id, layer.inputs), keras.tree.flatten(x), strict=True))
     for depth in sorted(layer._nodes_by_depth, reverse=True):
         for node in layer._nodes_by_depth[depth]:
             if node.operation and not node.is_input:
-                inner, keywords = node.arguments.fill_in(values)
-                inner = tuple(inner) or (keywords.get("inputs"),)
-                y = _walk(trace, node.operation, inner)
+                inner, named = node.arguments.fill_in(values)
+                y = _walk(trace, node.operation, tuple(inner), named, training)
                 values.update(zip(map(id, node.outputs), keras.tree.flatten(y), strict=True))
     outputs = [values[id(tensor)] for tensor in layer.outputs]
     return outputs[0] if len(outputs) == 1 else outputs
@@ -94,23 +73,30 @@ def _input_shape(model: Any, wanted: Shape | None) -> tuple[Shape, Shape]:
     return image, image[: len(own)]
 
 
-def _scales_its_input(model: Any) -> bool:
-    scaling = keras.layers.Rescaling | keras.layers.Normalization
-    for layer in model.layers:
-        if isinstance(layer, scaling) or (
-            isinstance(layer, keras.Model) and _scales_its_input(layer)
-        ):
+def _scales_its_input(trace: Trace) -> bool:
+    """Whether the model starts with a scaling layer, or with arithmetic that only suits bytes."""
+    for node in trace.nodes:
+        if isinstance(trace.owners[node.name], keras.layers.Rescaling | keras.layers.Normalization):
             return True
-        if layer.weights:
+        if node.weight_names:
             break
+        if node.op == "affine":
+            scale, shift = (np.abs(node.attrs[part]).max() for part in ("scale", "shift"))
+            if scale < 1 / _BYTE_SIZED or shift > _BYTE_SIZED:
+                return True
     return False
 
 
 def _cut_head(trace: Trace, output: Value) -> tuple[Value, Array, Array]:
     """The features, and the kernel and bias of the model's classifier (empty if it has none)."""
+    if output.spec:
+        raise EdgeCLError(
+            f"{describe(trace.owners[output.name])} ends the model with {output.spec.dtype.name} "
+            f"of shape {output.spec.shape}. Expected a batch of scores or features as floats."
+        )
     nodes = {node.name: node for node in trace.nodes}
     last: Node | None = nodes.get(output.name)
-    if last and (last.op == "softmax" or last.activation == "sigmoid"):
+    if last and (last.attrs.get("softmax") or last.activation == "sigmoid"):
         last = nodes.get(last.inputs[0])
     while last and last.op == "reshape":
         last = nodes.get(last.inputs[0])
@@ -137,12 +123,14 @@ def import_model(
 ) -> Imported:
     """Without `max_classes`, the head has 100 slots, or the model's own outputs if they are more."""
     image, own = _input_shape(model, input_shape)
-    pixels = pixels or ("0..255" if _scales_its_input(model) else "0..1")
+    trace, start = Trace(), SimpleNamespace(name="pixels")
+    x = trace.affine(start, Value(INPUT, image))
+    output = _walk(trace, model, (trace.reshape(start, x, own),), {}, True)
+    pixels = pixels or ("0..255" if _scales_its_input(trace) else "0..1")
     if pixels == "imagenet" and image[2] != 3:
         raise EdgeCLError("--pixels imagenet needs an input with 3 channels, and this one has 1.")
-    trace, start = Trace(), SimpleNamespace(name="pixels")
-    x = affine(trace, start, Value(INPUT, image), *PIXEL_RANGES[pixels])
-    output = _walk(trace, model, (trace.add(start, "reshape", [x], own),))
+    scale, shift = (np.array(part, np.float32) for part in PIXEL_RANGES[pixels])
+    trace.nodes[0] = replace(trace.nodes[0], attrs={"scale": scale, "shift": shift})
     features, kernel, bias = _cut_head(trace, output)
     spare = (max_classes or max(100, len(bias))) - len(bias)
     if spare < 0:
@@ -152,11 +140,6 @@ def import_model(
     network = fuse(
         Network(image, tuple(trace.nodes), features.name, trace.weights | head, trainable)
     )
-    for node in network.nodes:
-        if node.op == "softmax":
-            raise refuse(
-                trace.owners[node.name], "a softmax is supported only after the last Dense"
-            )
     return Imported(network, len(bias), pixels, tuple(trace.skipped))
 
 

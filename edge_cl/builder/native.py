@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from edge_cl.builder import step
-from edge_cl.builder.network import INPUT, Node, Norm, Shape, Split
+from edge_cl.builder.network import FOREIGN, INPUT, Node, Norm, Shape, Split
 from edge_cl.builder.trainable import LOGITS, head_node, state_shapes
 from edge_cl.builder.update_rules import UPDATE_RULES
 from edge_cl.builder.update_rules.trace import Maths, Pass, Tensors, Trace
@@ -94,6 +95,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     "pad": lambda n, x: tf.pad(x, ((0, 0), *n.attrs["amounts"], (0, 0))),
     "crop": _crop,
     "dropout": lambda n, x: x,
+    FOREIGN: lambda n, *xs: n.attrs["call"](*xs),
 }
 
 
@@ -152,6 +154,29 @@ class _Pass:
         return tf.nn.batch_normalization(x, mean, variance, beta, gamma, norm.epsilon)
 
 
+def _latents(split: Split, values: Mapping[str, Any]) -> Any:
+    parts = zip(split.cut, split.cut_sizes, strict=True)
+    return tf.concat([tf.reshape(values[name], (-1, size)) for name, size in parts], 1)
+
+
+def frozen_function(split: Split) -> Any:
+    """From one image, as floats, to its latent, with constant weights.
+
+    Each node's ops are in the name scope `node` and its position among the frozen ones.
+    """
+
+    def embed(image: Any) -> Any:
+        forward, values = _Pass(split.network.weights), {INPUT: image}
+        for position, node in enumerate(split.frozen):
+            with tf.name_scope(f"node{position}"):
+                forward.run([node], values)
+        return _latents(split, values)
+
+    spec = tf.TensorSpec((1, *split.network.input_shape))
+    traced = tf.function(embed, autograph=False).get_concrete_function(spec)
+    return convert_variables_to_constants_v2(traced, lower_control_flow=False)
+
+
 def _at_first(name: str, shape: Shape) -> Array:
     return np.asarray(np.eye(shape[0]) if name.startswith(PROJECTOR) else np.zeros(shape), "f4")
 
@@ -164,9 +189,9 @@ class _Signatures:
             name: tf.Variable(weights[name] if name in weights else _at_first(name, shape))
             for name, shape in shapes.items()
         }
-        self.frozen = {
-            n: tf.Variable(weights[n]) for node in split.frozen for n in node.weight_names
-        }
+        own = () if split.has_foreign else split.frozen
+        self.frozen = {n: tf.Variable(weights[n]) for node in own for n in node.weight_names}
+        self.embed_one = frozen_function(split) if split.has_foreign else None
 
     def _unpack(self, latents: Any) -> dict[str, Any]:
         split = self.split
@@ -185,9 +210,10 @@ class _Signatures:
         return forward
 
     def embed(self, images: Any) -> dict[str, Any]:
-        values = _Pass(self.frozen).run(self.split.frozen, {INPUT: tf.cast(images, tf.float32)})
-        parts = zip(self.split.cut, self.split.cut_sizes, strict=True)
-        return {"latents": tf.concat([tf.reshape(values[n], (-1, size)) for n, size in parts], 1)}
+        split, images = self.split, tf.cast(images, tf.float32)
+        if one := self.embed_one:  # foreign nodes are known to work on one image only
+            return {"latents": tf.map_fn(lambda image: one(image[None])[0][0], images)}
+        return {"latents": _latents(split, _Pass(self.frozen).run(split.frozen, {INPUT: images}))}
 
     def infer(self, latents: Any) -> dict[str, Any]:
         values = self._tail(_Pass(self.state), latents)

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from edge_cl.errors import EdgeCLError
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, Weights
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
 INPUT = "input"
+FOREIGN = "foreign"
+"""The op of a node that only TensorFlow can compute, by its `call`. It must stay frozen."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ class Node:
     def weight_names(self) -> list[str]:
         norm = self.norm
         statistics = [norm.gamma, norm.beta, norm.mean, norm.variance] if norm else []
-        return [name for name in (self.kernel, self.bias) if name] + statistics
+        own = [name for name in (self.kernel, self.bias) if name]
+        return [*own, *statistics, *self.attrs.get("weights", ())]
 
 
 LINEAR_OPS = ("conv", "depthwise", "dense")
@@ -151,6 +155,17 @@ def _learns(node: Node, network: Network) -> bool:
     return updates_statistics or not network.trainable.isdisjoint(node.weight_names)
 
 
+def _refuse_foreign(tail: list[Node]) -> None:
+    """Name the last foreign node, since freezing up to it freezes the others too."""
+    if foreign := [node for node in tail if node.op == FOREIGN]:
+        title, reason = (foreign[-1].attrs[key] for key in ("title", "reason"))
+        raise EdgeCLError(
+            f"{title} cannot be trained on the device: {reason}. "
+            "It can run frozen: pass --trainable head, or set "
+            "`trainable = False` on all layers up to and including it before you save the model."
+        )
+
+
 @dataclass(frozen=True)
 class Split:
     """A network cut where training starts. A latent is the `cut` tensors, flat and joined."""
@@ -170,12 +185,18 @@ class Split:
             readers = {other.name for other in network.nodes if node.name in other.inputs}
             if node.op in ("dropout", "pad") and readers and readers <= moving:
                 moving.add(node.name)
-        if moving and not any(n.weight_names for n in network.nodes if n.name not in moving):
+        _refuse_foreign([node for node in network.nodes if node.name in moving])
+        fixed = [node for node in network.nodes if node.name not in moving]
+        if moving and not any(node.weight_names or node.op == FOREIGN for node in fixed):
             moving = {node.name for node in network.nodes}  # pixels are the smaller latent
         tail = tuple(node for node in network.nodes if node.name in moving)
         read = [name for node in tail for name in node.inputs] + [network.features]
         cut = tuple(dict.fromkeys(name for name in read if name not in moving))
         return cls(network, tuple(n for n in network.nodes if n.name not in moving), tail, cut)
+
+    @property
+    def has_foreign(self) -> bool:
+        return any(node.op == FOREIGN for node in self.frozen)
 
     @property
     def cut_sizes(self) -> list[int]:

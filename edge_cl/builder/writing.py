@@ -7,12 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_cl.builder import fixed, flatbuffer, native
+from edge_cl.builder import converted, fixed, flatbuffer, native
 from edge_cl.builder.cost import cost_of
 from edge_cl.builder.network import Network, Split
 from edge_cl.builder.trainable import adam_model, state_shapes, trainable_model
 from edge_cl.model.bundle import MANIFEST_FILE, Bundle, checksum
-from edge_cl.model.manifest import FORMAT_VERSION, Manifest, StateTensor
+from edge_cl.model.manifest import (
+    FORMAT_VERSION,
+    JOINED_FORMAT_VERSION,
+    Manifest,
+    StateTensor,
+    Template,
+)
 from edge_cl.records import ADAM, Array
 
 
@@ -36,12 +42,17 @@ def write_bundle(
     split, update_rules = Split.of(network), sorted(set(update_rules))
     state = state_shapes(split, update_rules)
     folder.mkdir(parents=True, exist_ok=True)
-    embed = fixed.embed_model(split) if split.frozen else None
-    export, export_template = fixed.export_template(split, "export.tflite.gz", embed, head_last)
     model = trainable_model(split, batch_size, update_rules)
     initial_at, _ = flatbuffer.locate(model, -1)  # the last subgraph is the initialiser
-    contents = {"model.tflite": model, export_template.file: export}
-    roles, templates = {"model": {"any": "model.tflite"}}, {"export": export_template}
+    contents, roles = {"model.tflite": model}, {"model": {"any": "model.tflite"}}
+    templates: dict[str, Template] = {}
+    if split.has_foreign:  # its export is joined from its parts, and needs no template
+        embed: bytes | None = converted.embed_model(split)
+    else:
+        embed = fixed.embed_model(split) if split.frozen else None
+        contents["export.tflite.gz"], templates["export"] = fixed.export_template(
+            split, "export.tflite.gz", embed, head_last
+        )
     if embed:
         contents["embed.tflite"], roles["embed"] = embed, {"any": "embed.tflite"}
     if ADAM in update_rules:
@@ -61,7 +72,7 @@ def write_bundle(
         roles["model"]["tensorflow"] = "saved_model"
     height, width, channels = network.input_shape
     manifest = Manifest(
-        format_version=FORMAT_VERSION,
+        format_version=JOINED_FORMAT_VERSION if split.has_foreign else FORMAT_VERSION,
         built_with=f"edge-cl {version('edge-cl')}",
         network=name,
         input_shape=(height, width, channels),

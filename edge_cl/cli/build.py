@@ -1,18 +1,22 @@
 """The `build` command."""
 
+import logging
 import re
+from contextlib import nullcontext
 from enum import Enum
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from edge_cl.builder import NETWORKS
 from edge_cl.cli.options import Backend, BackendName
 from edge_cl.cli.output import progress_bars
-from edge_cl.errors import EdgeCLError, require, suggest
+from edge_cl.errors import EdgeCLError, require
 
 MAX_SIDE = 1024
+_FOR_TFLITE = {"network", "out", "input_shape", "max_classes", "labels", "pixels"}
 
 
 class Trainable(str, Enum):
@@ -34,30 +38,36 @@ def _shape(text: str) -> tuple[int, ...]:
     return int(found[1]), int(found[2]), int(found[3] or 3)
 
 
-def _labels(text: str) -> list[str]:
-    if "," in text and not Path(text[:255]).is_file():
-        return text.split(",")
-    try:
-        return [
-            line for line in Path(text).read_text(encoding="utf-8-sig").splitlines() if line.strip()
-        ]
-    except UnicodeDecodeError as error:
-        raise EdgeCLError(f"{text} is not UTF-8 text. Save it as UTF-8.") from error
-
-
 def _widths(text: str) -> list[int]:
     if not re.fullmatch(r"[1-9]\d{0,3}(, ?[1-9]\d{0,3}){0,15}", text):
         raise EdgeCLError(f"--hidden: expected widths below 10,000 like 400,400, found '{text}'.")
     return [int(width) for width in text.split(",")]
 
 
+def _refuse_keras_options(context: Context, file: Path) -> None:
+    """Of a `.tflite` only a new head can learn, which is made without TensorFlow."""
+    harmless = {"trainable": Trainable.head, "saved_model": False}
+    given = [
+        option.opts[0]
+        for option in context.command.params
+        if option.name not in _FOR_TFLITE
+        and context.params[name := str(option.name)] not in (option.default, harmless.get(name), ())
+    ]
+    if given:
+        raise EdgeCLError(
+            f"{', '.join(given)} cannot be used with {file.name}: a .tflite stays frozen under a "
+            "new head. Its options are --labels, --pixels, --input and --max-classes."
+        )
+
+
 def build(
+    context: Context,
     network: Annotated[
         str,
         Argument(
-            metavar="NETWORK|FILE.keras",
-            help="mlp, small-cnn, resnet32, resnet18, mobilenetv3-small, mobilenetv3-large, "
-            "or your own model.",
+            metavar="NETWORK|FILE",
+            help=f"{', '.join(NETWORKS)}, or your own model: a .keras, .h5 or .tflite file, "
+            "or Teachable Machine's .zip.",
         ),
     ],
     out: Annotated[Path, Option(metavar="BUNDLE", help="The folder to write.")],
@@ -102,36 +112,48 @@ def build(
     ] = 0,
 ) -> None:
     """Turn a network into a bundle that trains without TensorFlow."""
+    from edge_cl.builder.downloads import model_and_labels
+    from edge_cl.builder.labels import read_labels, read_labels_file
     from edge_cl.learning.strategies import update_rules_for
+    from edge_cl.model import tflite_backbone
+    from edge_cl.model.pixel_ranges import named_range
 
     update_rules = update_rules_for(",".join(for_strategy or ["auto"]).split(","))
-    shape, names, widths = (
-        input_shape and _shape(input_shape),
-        labels and _labels(labels),
-        _widths(hidden),
-    )
-    require("tensorflow", "build")
-    builder = require("edge_cl.builder.build", "build")
-    if pixels and pixels not in (ranges := builder.keras_import.PIXEL_RANGES):
-        raise EdgeCLError(f"--pixels: there is no range '{pixels}'. {suggest(pixels, ranges)}")
-    recipe = builder.Recipe(
-        network,
-        input_shape=shape or None,
-        max_classes=max_classes,
-        trainable=trainable and trainable.value,
-        weights=weights,
-        pixels=pixels,
-        labels=names or (),
-        hidden=widths,
-        batch_size=batch_size,
-        pretraining=pretrain
-        and builder.Pretraining(pretrain, per_class, epochs, learning_rate, backend.value),
-        saved_model=saved_model,
-        seed=seed,
-        update_rules=sorted(update_rules),
-    )
-    with progress_bars() as update:
-        bundle = builder.build(recipe, out, partial(update, "warm-up"))
+    shape, widths = _shape(input_shape) if input_shape else None, _widths(hidden)
+    if pixels:
+        named_range(pixels, None)
+    source = Path(network)
+    files = nullcontext((source, None)) if network in NETWORKS else model_and_labels(source)
+    with files as (file, labels_file):
+        names = (
+            read_labels(labels) if labels else read_labels_file(labels_file) if labels_file else []
+        )
+        if file.suffix.lower() == ".tflite":
+            _refuse_keras_options(context, file)
+            bundle = tflite_backbone.write_bundle(
+                file, out, pixels=pixels, max_classes=max_classes, labels=names, input_shape=shape
+            )
+        else:
+            require("tensorflow", "build").get_logger().setLevel(logging.ERROR)
+            builder = require("edge_cl.builder.build", "build")
+            recipe = builder.Recipe(
+                str(file),
+                input_shape=shape,
+                max_classes=max_classes,
+                trainable=trainable and trainable.value,
+                weights=weights,
+                pixels=pixels,
+                labels=names,
+                hidden=widths,
+                batch_size=batch_size,
+                pretraining=pretrain
+                and builder.Pretraining(pretrain, per_class, epochs, learning_rate, backend.value),
+                saved_model=saved_model,
+                seed=seed,
+                update_rules=sorted(update_rules),
+            )
+            with progress_bars() as update:
+                bundle = builder.build(recipe, out, partial(update, "warm-up"))
     manifest = bundle.manifest
     print(
         f"Wrote {out}: {manifest.network} on {'x'.join(map(str, manifest.input_shape))}, "

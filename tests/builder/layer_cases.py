@@ -2,6 +2,7 @@
 
 import keras
 from keras import layers as kl
+from keras import ops
 
 from edge_cl.builder.lowering.activations import ACTIVATIONS
 
@@ -36,6 +37,20 @@ def nested(x):
 
 def branch(x):
     return kl.Conv2D(x.shape[-1], 3, padding="same")(x)
+
+
+def in_inference_mode(x):
+    """Keras's oracle then uses the stored statistics and drops nothing, at any depth."""
+    image = keras.Input(x.shape[1:])
+    inner = keras.Sequential([kl.BatchNormalization(), kl.Dropout(0.5)])
+    x = keras.Model(image, inner(branch(image)))(x, training=False)
+    return kl.Dropout(0.5)(kl.BatchNormalization()(x, training=False), training=False)
+
+
+def pooled_by_ops(x):
+    gate = ops.sigmoid(ops.mean(x, (1, 2), keepdims=True))
+    rows = ops.reshape(ops.sum(x, 1), (-1, 64)) / 9
+    return ops.concatenate([ops.average(x * gate, (1, 2)), ops.max(x, (-3, -2)), rows], -1)
 
 
 MAP = (9, 8, 8)
@@ -96,5 +111,10 @@ CASES = {
     "leaky-relu-by-name": one(kl.Activation, "leaky_relu"),
     "elu-layer": one(kl.ELU),
     "identity": one(kl.Identity),
+    "inference-mode": (in_inference_mode, MAP),
+    "ops-shapes": (lambda x: ops.squeeze(ops.expand_dims(ops.reshape(x, (-1, 72, 8)), 1), 1), MAP),
+    "ops-pooling": (pooled_by_ops, MAP),
+    "ops-activations": (lambda x: ops.silu(ops.square(ops.tanh(-x))) + ops.leaky_relu(x), MAP),
+    "global-average-1d": (chain(lambda: kl.Reshape((-1, 8)), kl.GlobalAveragePooling1D), MAP),
     **{name: one(kl.Activation, name) for name in ACTIVATIONS},
 }
