@@ -21,11 +21,12 @@ def evaluate_state(
     predictor: SharedPredictor, strictness: float, labelled: Labelled, progress: Progress | None
 ) -> Evaluation:
     """The predictor's classifier must not be replaced meanwhile."""
-    if predictor.current is None or not predictor.current[1]:
-        raise EdgeCLError("There is nothing to evaluate: no class has been learned yet.")
-    (classifier, classes), shape = predictor.current, predictor.bundle.manifest.input_shape
+    classifier, classes = predictor.current or (None, {})
+    shape = predictor.bundle.manifest.input_shape
 
     def rejudge(predictions: Sequence[Prediction]) -> dict[float, list[str | None]]:
+        if classifier is None:
+            return {}
         labels = {}
         for other in sorted({*STRICTNESSES, strictness}):
             changed = classifier.with_unknown(0.0, other)

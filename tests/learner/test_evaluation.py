@@ -159,10 +159,10 @@ def test_a_broken_or_foreign_model_is_refused_with_the_reason(root, tmp_path, he
             ExportedModel(tmp_path / "model.tflite", 1)
 
 
-def test_nothing_to_evaluate_is_said(state, head_bundle):
+def test_no_class_and_no_image(state, head_bundle):
     with Learner.open(state, head_bundle, threads=1) as learner:
-        with pytest.raises(EdgeCLError, match="no class has been learned"):
-            learner.evaluate(*labelled(["red"], 1))
+        found = learner.evaluate(*labelled(["red"], 1)).figures()
+        assert (found["accuracy"], found["unknown"], found["not_taught"]) == (0, 1, ["red"])
         learner.learn(*labelled(["red"], 2))
         with pytest.raises(EdgeCLError, match="no readable image"):
             learner.evaluate([b"text"], "red")
