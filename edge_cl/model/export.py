@@ -21,6 +21,7 @@ from edge_cl.model.metadata import LABELS_FILE as LABELS_FILE
 from edge_cl.model.predictor import Predictor
 from edge_cl.model.quantise import quantise, with_corrected_head
 from edge_cl.model.schema_graph import SchemaGraph
+from edge_cl.model.tflite_graph import read_graph
 from edge_cl.model.unknown_class import UnknownRule, unknown_name, with_unknown_class
 from edge_cl.records import ADAM, Array
 
@@ -150,6 +151,11 @@ def export(
     if not (gap := np.abs(found - scores[: len(found)]).max()) <= _TOLERANCE:
         raise EdgeCLError(
             f"The export's scores differ from the learner's by {gap:.2g}; nothing was written."
+        )
+    if precision != "float" and read_graph(content).is_quantised:
+        raise EdgeCLError(
+            f"{bundle.manifest.network} is quantised already, and its export keeps that, under a "
+            f"float head. Leave --{precision} out."
         )
     if unknown:
         content = with_unknown_class(content, unknown, features.shape[1], len(slots))

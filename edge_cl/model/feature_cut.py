@@ -44,7 +44,7 @@ def find_cut(graph: Graph, taken: ImageInput, keeps_classifier: bool) -> Cut:
     own = [y for op in graph.operators for y in op.outputs if y.name == _OWN_LOGITS]
     cuts = [_cut_at(graph, output) for output in own or graph.outputs]
     cut = max(cuts, key=lambda cut: (bool(cut.classifier), cut.flattened))
-    return cut if keeps_classifier or not cut.classifier else _before_narrow_layers(graph, cut)
+    return cut if keeps_classifier or not cut.classifier else _before_hidden_layers(graph, cut)
 
 
 def _is_vector(x: Tensor) -> bool:
@@ -117,14 +117,18 @@ def _cut_at(graph: Graph, output: Tensor) -> Cut:
     return Cut(logits if scores else output, _is_vector(output))
 
 
-def _before_narrow_layers(graph: Graph, cut: Cut) -> Cut:
-    """A narrow hidden layer keeps little but what tells the model's own classes apart."""
-    while cut.flattened:
-        x, _ = _back(graph, cut.tensor, _SAME_VALUES | _BY_CONSTANT | _ACTIVATING)
-        kernel = _dense_kernel(graph, layer := graph.producer(x))
-        if not (layer and kernel and _is_vector(x)):
-            break
-        if not kernel.shape[0] < kernel.shape[-1] <= MAX_FEATURES:
+def hidden_layer(graph: Graph, features: Tensor) -> Operator | None:
+    """The dense layer that gives these features, if one does."""
+    x, _ = _back(graph, features, _SAME_VALUES | _BY_CONSTANT | _ACTIVATING)
+    layer = graph.producer(x)
+    return layer if _dense_kernel(graph, layer) and _is_vector(x) else None
+
+
+def _before_hidden_layers(graph: Graph, cut: Cut) -> Cut:
+    """A convolutional network's dense layers keep little but what tells its own classes apart."""
+    convolutional = any(op.kind == "CONV_2D" for op in graph.operators)
+    while convolutional and cut.flattened and (layer := hidden_layer(graph, cut.tensor)):
+        if not (kernel := layer.inputs[1]) or kernel.shape[-1] > MAX_FEATURES:
             break
         cut = Cut(_operand(graph, layer), True)
     return cut
@@ -133,19 +137,20 @@ def _before_narrow_layers(graph: Graph, cut: Cut) -> Cut:
 def classifier_weights(graph: Graph, cut: Cut) -> tuple[Array, Array]:
     """The kernel (features, classes) and the bias that give the model's own logits."""
     linear = [op for op in cut.classifier if op.kind in _ACTIVATION_SLOTS]
-    kernel = graph.values(linear[0].inputs[1]) if linear else None
-    if kernel is None or any(map(_is_activated, linear)):
+    constants = [(op, x) for op in linear for x in op.inputs if _is_constant(graph, x)]
+    values = [(op.kind, v) for op, x in constants if (v := graph.values(x)) is not None]
+    if not linear or len(values) < len(constants) or any(map(_is_activated, linear)):
         raise EdgeCLError(
             "--labels needs a model that ends in a plain fully connected layer, and this one does "
             "not. Leave --labels out, and teach its classes from photos."
         )
+    (_, kernel), *later = values
     kernel, bias = kernel.reshape(len(kernel), -1).T, np.zeros(len(kernel), np.float32)
-    for op in linear:
-        operands = op.inputs if op.kind in _BY_CONSTANT else op.inputs[2:]
-        for value in (v.ravel() for x in operands if (v := graph.values(x)) is not None):
-            kernel, bias = (
-                (kernel * value, bias * value) if op.kind == "MUL" else (kernel, bias + value)
-            )
+    for kind, value in later:
+        if kind == "MUL":
+            kernel, bias = kernel * value.ravel(), bias * value.ravel()
+        else:
+            bias = bias + value.ravel()
     if len(bias) == 1:  # a sigmoid is the softmax of 0 and its logit
         kernel, bias = np.pad(kernel, ((0, 0), (1, 0))), np.pad(bias, (1, 0))
     return kernel, bias

@@ -1,14 +1,20 @@
 """A first distance for "unknown", for a backbone on which none was measured."""
 
+import functools
+
 import numpy as np
 from PIL import Image, ImageDraw
 
 from edge_cl.errors import EdgeCLError
+from edge_cl.model.feature_cut import hidden_layer
 from edge_cl.model.litert import Interpreter
+from edge_cl.model.tflite_graph import read_graph
 from edge_cl.records import Array
 
 _PICTURES, _SHAPES, _SIDE = 24, 200, 256
-_SHARE_OF_SPREAD = 1.0
+# The best distance, as a share of the drawn pictures', on the models in docs/models.md.
+_SHARE = 0.6
+_SHARE_IF_WIDENED = 0.85  # by a dense layer, after which photos lie further apart
 
 
 def _picture(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:
@@ -27,10 +33,16 @@ def _picture(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:
     return np.asarray(picture if channels == 3 else picture.convert("L")).reshape(shape)
 
 
+@functools.lru_cache(1)
+def _pictures(shape: tuple[int, int, int]) -> Array:
+    """Always the same ones, for which the shares hold."""
+    rng = np.random.default_rng(0)
+    return np.stack([_picture(rng, shape) for _ in range(_PICTURES)])
+
+
 def estimate_unknown_distance(embed: bytes, shape: tuple[int, int, int]) -> float:
     """From the cosine distances between the features of unrelated, drawn pictures."""
-    run, rng = Interpreter(embed, 1), np.random.default_rng(0)
-    pictures = (_picture(rng, shape)[None] for _ in range(_PICTURES))
+    run, pictures = Interpreter(embed), _pictures(shape)[:, None]
     rows = np.concatenate([run("embed", {"images": x})["latents"] for x in pictures]).astype(float)
     if not np.isfinite(rows).all() or not np.ptp(rows, axis=0).any():
         raise EdgeCLError(
@@ -39,4 +51,7 @@ def estimate_unknown_distance(embed: bytes, shape: tuple[int, int, int]) -> floa
         )
     rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
     spread = np.median(1 - (rows @ rows.T)[np.triu_indices(_PICTURES, 1)])
-    return float(f"{max(_SHARE_OF_SPREAD * spread, 1e-3):.2g}")
+    graph = read_graph(embed)
+    kernel = (layer := hidden_layer(graph, graph.outputs[0])) and layer.inputs[1]
+    share = _SHARE_IF_WIDENED if kernel and kernel.shape[0] > kernel.shape[-1] else _SHARE
+    return float(f"{max(share * spread, 1e-3):.2g}")

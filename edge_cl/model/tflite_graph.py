@@ -18,8 +18,16 @@ from edge_cl.model.flat_tables import Table
 from edge_cl.records import Array
 
 IDENTIFIER = b"TFL3"
-FLOAT32, FLOAT16, INT32, UINT8, INT16, INT8 = 0, 1, 2, 3, 7, 9
-DTYPES = {FLOAT32: "<f4", FLOAT16: "<f2", INT32: "<i4", UINT8: "u1", INT16: "<i2", INT8: "i1"}
+FLOAT32, FLOAT16, INT32, UINT8, INT64, INT16, INT8 = 0, 1, 2, 3, 4, 7, 9
+DTYPES = {
+    FLOAT32: "<f4",
+    FLOAT16: "<f2",
+    UINT8: "u1",
+    INT8: "i1",
+    INT16: "<i2",
+    INT32: "<i4",
+    INT64: "<i8",
+}
 Shape = tuple[int, ...]
 Options = tuple[int, Table | Mapping[int, Any] | None]
 """The type of an operator's options, and their table."""
@@ -83,6 +91,12 @@ class Graph:
     operators: list[Operator]
     called: list["Graph"] = field(default_factory=list)
     metadata: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def is_quantised(self) -> bool:
+        """True also if only its weights are, or if they are float16."""
+        operands = (x for op in self.operators for x in op.inputs if x)
+        return any(x.quantisation or x.kind == FLOAT16 for x in operands)
 
     def producer(self, tensor: Tensor | None) -> Operator | None:
         return next((op for op in reversed(self.operators) if tensor in op.outputs), None)
