@@ -27,13 +27,16 @@ def simulate(
         Option(
             help="cyclic (the default), class-incremental, task-sequential, task-noise, "
             "gradual-transition, shuffled, changing-light, label-swap, late-labels, "
-            "sparse-labels, wrong-labels or corrections."
+            "sparse-labels, wrong-labels, corrections, or as-given for the data's own order."
         ),
     ] = None,
     strategy: Annotated[
         list[str] | None, Option(metavar="A,B", help="The strategies to compare.")
     ] = None,
     seeds: Annotated[int | None, Option(help="Runs per strategy.")] = None,
+    batch_size: Annotated[
+        int | None, Option(help="Images that are predicted, then learned, together; by default 32.")
+    ] = None,
     max_batches: Annotated[int | None, Option(help="End the stream early.")] = None,
     evaluate_every: Annotated[
         int | None, Option(help="Batches between scorings of the test set.")
@@ -71,6 +74,7 @@ def simulate(
         "scenario": scenario,
         "strategy": ",".join(strategy) if strategy else None,
         "seeds": seeds,
+        "stream": None if batch_size is None else {"batch_size": batch_size},
         "max_batches": max_batches,
         "evaluate_every": evaluate_every,
         "board": board,

@@ -12,7 +12,7 @@ from edge_cl.simulate.summary import Result
 
 @dataclass(frozen=True)
 class Column:
-    """An `optional` column is left out where every run has zero or nothing in it."""
+    """It is left out where no run has a value in it, or if `optional`, where all are zero."""
 
     key: str
     title: str
@@ -24,6 +24,9 @@ class Column:
     def values(self, results: Sequence[Result]) -> list[Any]:
         found = ((r.summary.get("board", {}) | r.summary).get(self.key) for r in results)
         return [value for value in found if value is not None]
+
+    def is_shown(self, results: Sequence[Result]) -> bool:
+        return any(self.values(results)) if self.optional else bool(self.values(results))
 
     def cell(self, results: Sequence[Result]) -> str:
         if not (values := self.values(results)):
@@ -47,7 +50,9 @@ COLUMNS = (
         "average_accuracy", "average", "Test accuracy on all classes met, averaged over the stream."
     ),
     _percent(
-        "current_task_accuracy", "current task", "The same, on the classes of the task at hand."
+        "current_task_accuracy",
+        "current task",
+        "The same, on the classes of the task at hand; without tasks, of the batch at hand.",
     ),
     _percent(
         "online_accuracy", "online", "Accuracy on each batch of the stream, before learning it."
@@ -133,7 +138,7 @@ def by_strategy(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 
 def _table(caption: str, columns: Sequence[Column], results: Sequence[Result]) -> Table:
-    shown = [column for column in columns if not column.optional or any(column.values(results))]
+    shown = [column for column in columns if column.is_shown(results)]
     groups = by_strategy(results).items()
     return Table(caption, shown, [[name, *(c.cell(runs) for c in shown)] for name, runs in groups])
 

@@ -10,7 +10,7 @@ from edge_cl.errors import EdgeCLError
 from edge_cl.model.backends import BundleModel
 from edge_cl.records import Array
 from edge_cl.simulate.experiment import Experiment
-from edge_cl.simulate.streams import Stream, lit, make_stream
+from edge_cl.simulate.streams import Stream, lit, make_stream, stream_as_given
 
 _CHUNK = 256
 
@@ -18,17 +18,19 @@ _CHUNK = 256
 class EmbeddedData:
     """A data set, with the latents of its images.
 
-    Its labels are class slots here: the bundle's own classes come first.
+    Its labels are class slots here: the bundle's own classes come first. With `hold_out`, data
+    that has no test set gives up some of its training images for one.
     """
 
-    def __init__(self, model: BundleModel, data: Dataset) -> None:
+    def __init__(self, model: BundleModel, data: Dataset, hold_out: bool = True) -> None:
         manifest = model.bundle.manifest
         self.bundle, self._model = model.bundle, model
         numbered = [str(number) for number in range(manifest.numbered_outputs)]
         self.known: Sequence[str] = (
             numbered if set(data.names) <= set(numbered) else manifest.classes
         )
-        self.data = data.decoded(manifest.input_shape).with_test_set().with_names_first(self.known)
+        data = data.decoded(manifest.input_shape)
+        self.data = (data.with_test_set() if hold_out else data).with_names_first(self.known)
         self.natural = [self.data.names.index(name) for name in data.names]
         if not len(self.data.train):
             raise EdgeCLError(f"{data.source} has only a test set, so there is nothing to stream.")
@@ -46,6 +48,8 @@ class EmbeddedData:
     def stream(self, experiment: Experiment, seed: int) -> Stream:
         labels, names = self.data.train.labels, self.data.names
         settings, limit = experiment.stream_settings(), experiment.max_batches
+        if experiment.as_given:
+            return stream_as_given(labels, names, settings, seed, limit)
         return make_stream(labels, names, settings, seed, limit, self.natural)
 
     def pixels(self, part: Part, rows: Array, light: int) -> Array:

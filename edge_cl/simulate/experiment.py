@@ -16,8 +16,10 @@ from edge_cl.config import Count, Fraction, Positive, Section, Share, merged, re
 from edge_cl.data.datasets import SAMPLE
 from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.learning import strategies
+from edge_cl.learning.methods.tasks import NEEDING_TASKS
 from edge_cl.learning.settings import Settings
 
+AS_GIVEN = "as-given"
 _SEQUENTIAL: dict[str, Any] = {"classes_per_task": 1, "class_order": "random"}
 SCENARIOS: dict[str, dict[str, Any]] = {
     "cyclic": {"cycles": 3, "batches_per_visit": 100},
@@ -32,8 +34,14 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "sparse-labels": {"cycles": 3, "batches_per_visit": 100, "label_fraction": 0.1},
     "wrong-labels": {"cycles": 3, "batches_per_visit": 100, "label_noise": 0.1},
     "corrections": {"classes_per_task": 1_000_000, "operator": "corrections"},
+    AS_GIVEN: {},
 }
 """Each scenario is a set of defaults for `StreamSettings`."""
+_KEEPING_THE_ORDER = {
+    *("batch_size", "change", "swap", "swap_at"),
+    *("label_delay", "label_fraction", "label_noise", "operator"),
+}
+"""The stream keys that suit `as-given`. The others make tasks, or pick and repeat images."""
 DEFAULT_STRATEGIES = ("no-rehearsal", "conr-1", "conr-10", strategies.DEFAULT)
 MAX_VARIANTS = 200
 _PATH_KEYS = ("model", "data", "board", "out")
@@ -203,6 +211,26 @@ class Experiment(Section):
             )
         return baseline
 
+    @property
+    def as_given(self) -> bool:
+        """Whether the data comes in its own order, which has no tasks."""
+        return self.scenario == AS_GIVEN
+
+    def check_suits_scenario(self) -> None:
+        """Not a validator, because the command line may still replace the scenario or strategies."""
+        if not self.as_given:
+            return
+        if unsuited := sorted(self.stream.model_fields_set - _KEEPING_THE_ORDER):
+            raise EdgeCLError(
+                f"'stream.{unsuited[0]}' does not apply to {AS_GIVEN}, which plays every image "
+                "once, in the data's own order. Remove it, or choose another scenario."
+            )
+        if needy := [c.name for c in self.strategy if c.name in NEEDING_TASKS]:
+            raise EdgeCLError(
+                f"'{needy[0]}' needs to be told where each task ends, and {AS_GIVEN} has no tasks. "
+                "Use tf-tsr, which finds them itself, or the scenario task-sequential."
+            )
+
     def stream_settings(self) -> StreamSettings:
         return StreamSettings(
             **SCENARIOS[self.scenario] | self.stream.model_dump(exclude_unset=True)
@@ -277,4 +305,8 @@ def load_experiment(path: Path | None, overrides: Mapping[str, Any]) -> Experime
         given = _chosen(written, given["strategy"]) | {
             key: value for key, value in given.items() if key != "strategy"
         }
+    if stream := given.get("stream"):
+        given["stream"] = written.stream.model_dump(exclude_unset=True) | dict(stream)
+        if fixed := {f"stream.{key}" for key in stream} & written.sweep.keys():
+            given["sweep"] = {k: v for k, v in written.sweep.items() if k not in fixed}
     return validate(Experiment, values | given, "The command line")

@@ -19,6 +19,7 @@ class Feed:
 
     def __init__(self, embedded: EmbeddedData, stream: Stream) -> None:
         self._embedded, self._batches = embedded, stream.batches
+        self._tells_tasks = not stream.as_given
         sizes = [len(batch.validation) + len(batch.rows) for batch in stream.batches]
         self._first_ids = list(accumulate([len(embedded.exemplar_labels) + 1, *sizes]))
         self.ids = range(self._first_ids[0], self._first_ids[-1])
@@ -48,8 +49,11 @@ class Feed:
         pairs = zip(labels, self._embedded.latents(train, _rows(batch), batch.light), strict=True)
         examples = [Example(id_, *pair) for id_, pair in enumerate(pairs, self._first_ids[step])]
         held = len(batch.validation)
+        labelled = [example for example in examples[held:] if example.label >= 0]
+        if not self._tells_tasks:
+            return Batch(labelled)
         return Batch(
-            [example for example in examples[held:] if example.label >= 0],
+            labelled,
             task=batch.task,
             task_progress=batch.progress,
             task_ends=batch.task_ends,

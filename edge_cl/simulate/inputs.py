@@ -1,5 +1,6 @@
 """All that runs need, loaded and checked once, in a form that another process can be given."""
 
+import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +17,12 @@ from edge_cl.simulate.embedded import EmbeddedData
 from edge_cl.simulate.final_state import write_state
 from edge_cl.simulate.plan import Job
 from edge_cl.simulate.run import Run
+from edge_cl.simulate.streams import Stream
 from edge_cl.simulate.summary import Result, result_of
 
+log = logging.getLogger(__name__)
+
+_FEW_BATCHES = 10
 Progress = Callable[[str, int, int], None]
 """Told the name of a bar, the amount done and the total."""
 Files = Mapping[str, bytes]
@@ -37,6 +42,15 @@ def write_files(folder: Path, files: Files) -> None:
 
 def no_progress(name: str, done: int, total: int) -> None:
     pass
+
+
+def _warn_if_coarse(stream: Stream) -> None:
+    if len(stream.batches) < _FEW_BATCHES and (size := len(stream.batches[0].rows)) > 1:
+        log.warning(
+            "This stream is short for batches of %d, each of which is predicted whole before it is "
+            "learned. To learn after every image, add --batch-size 1.",
+            size,
+        )
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,8 @@ class Inputs:
         experiment, first_seed = jobs[0].experiment, [j for j in jobs if j.seed == jobs[0].seed]
         board = load_board(experiment.board) if experiment.board else None
         source = load_dataset(experiment.data)  # before a model is downloaded for it
+        if experiment.as_given:
+            source = source.in_given_order()
         bundles = {
             model: open_bundle(model or STARTER)
             for model in dict.fromkeys(job.model for job in jobs)
@@ -72,20 +88,29 @@ class Inputs:
             strategy = make_strategy(name, Settings(**job.settings), bundles[job.model].spec)
             if board:
                 check_deployable(name, strategy)
+            if strategy.sees_future and experiment.as_given and job.variant == 1:
+                log.warning(
+                    "%s learns the whole stream first, so its online accuracy is on images that "
+                    "it has trained on.",
+                    job.contender.title,
+                )
         shapes = dict.fromkeys(bundle.manifest.input_shape for bundle in bundles.values())
         decoded = {shape: source.decoded(shape) for shape in shapes}
         data = {model: decoded[bundle.manifest.input_shape] for model, bundle in bundles.items()}
         report_skipped(data[jobs[0].model].skipped)
         inputs = cls(bundles, data, board)
-        for job in {(job.variant, job.model): job for job in first_seed}.values():
-            inputs._embedded_data(job).stream(job.experiment, job.seed)
+        distinct = {(job.variant, job.model): job for job in first_seed}.values()
+        streams = [inputs._embedded_data(job).stream(job.experiment, job.seed) for job in distinct]
+        if experiment.as_given and not experiment.max_batches:
+            _warn_if_coarse(max(streams, key=lambda stream: len(stream.batches)))
         return inputs
 
     def _embedded_data(self, job: Job) -> EmbeddedData:
         if job.model not in self._embedded:
             experiment = job.experiment
             model = open_model(self.bundles[job.model], experiment.backend, experiment.threads)
-            self._embedded[job.model] = EmbeddedData(model, self.data[job.model])
+            data, hold_out = self.data[job.model], not experiment.as_given
+            self._embedded[job.model] = EmbeddedData(model, data, hold_out)
         return self._embedded[job.model]
 
     def run(self, job: Job, progress: Progress = no_progress) -> Finished:

@@ -1,6 +1,7 @@
 """Scoring the test set, and the figures that sum a run up."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -98,18 +99,42 @@ def _finite_mean(values: Array) -> float | None:
 
 
 @dataclass
+class ClassTally:
+    """For each class slot, how many of its images were predicted, and how many correctly."""
+
+    images: Counter[int] = field(default_factory=Counter)
+    right: Counter[int] = field(default_factory=Counter)
+
+    def add(self, true: Array, predicted: Array) -> None:
+        self.images.update(true.tolist())
+        self.right.update(true[predicted == true].tolist())
+
+    def accuracy(self, slot: int) -> float | None:
+        return self.right[slot] / self.images[slot] if self.images[slot] else None
+
+
+@dataclass
 class Evaluator:
-    """Scores the test images of the classes met so far, under the stream's present conditions."""
+    """Scores the test images of the classes met so far, under the stream's present conditions.
+
+    `by_class` is of the latest scoring.
+    """
 
     embedded: EmbeddedData
     stream: Stream
     per_class: int | None = None
     records: list[TaskRecord] = field(default_factory=list)
+    by_class: ClassTally = field(default_factory=ClassTally)
     _begun: set[int] = field(default_factory=set)
     _last: tuple[Any, Array] | None = None
 
     def meet(self, batch: StreamBatch) -> None:
-        self._begun.add(batch.task)
+        self._begun.update(range(batch.task + 1) if self.stream.as_given else [batch.task])
+
+    def _classes_at_hand(self, batch: StreamBatch) -> Array:
+        if self.stream.as_given:
+            return np.asarray(self.embedded.data.train.labels[batch.rows])
+        return self.stream.tasks[batch.task]
 
     def _rows(self) -> Array:
         labels = self.embedded.data.test.labels
@@ -126,16 +151,18 @@ class Evaluator:
         if self._last is None or self._last[0] != conditions:
             self._last = conditions, service.logits(self.embedded.latents(test, rows, batch.light))
         logits, true = self._last[1], batch.meaning[test.labels[rows]]
-        right, own_logits = top(logits) == true, logits[np.arange(len(rows)), true]
+        predicted, self.by_class = top(logits), ClassTally()
+        self.by_class.add(true, predicted)
+        right, own_logits = predicted == true, logits[np.arange(len(rows)), true]
         with np.errstate(all="ignore"):  # a diverged model's logits are not finite
             confidences = np.exp(own_logits - np.logaddexp.reduce(logits, 1))
-        known, current = own_logits > MASKED, None
+        known = own_logits > MASKED
         for task in sorted(self._begun):
             if (own := np.isin(test.labels[rows], self.stream.tasks[task])).any():
                 means = (_finite_mean(values[own & known]) for values in (own_logits, confidences))
                 self.records.append(TaskRecord(step, task, float(right[own].mean()), *means))
-                current = self.records[-1].accuracy if task == batch.task else current
-        return _finite_mean(right), current
+        current = np.isin(test.labels[rows], self._classes_at_hand(batch))
+        return _finite_mean(right), _finite_mean(right[current])
 
 
 def task_accuracies(records: Sequence[TaskRecord], tasks: int) -> list[float | None]:
@@ -159,8 +186,8 @@ def accuracy_per_replay(run: dict[str, Any], baseline: dict[str, Any]) -> float 
     all the others a thousandfold. This pools the tasks first.
     """
     pairs = zip(run["task_accuracies"], baseline["task_accuracies"], strict=True)
-    gain = sum(own - other for own, other in pairs if own is not None and other is not None)
-    return gain / run["replayed_examples"] if run["replayed_examples"] else None
+    gains = [own - other for own, other in pairs if own is not None and other is not None]
+    return sum(gains) / run["replayed_examples"] if gains and run["replayed_examples"] else None
 
 
 def mean_of(values: Sequence[float | None]) -> float | None:

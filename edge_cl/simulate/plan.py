@@ -62,6 +62,8 @@ class Job:
 def plan(experiment: Experiment) -> list[Job]:
     seeds = range(experiment.first_seed, experiment.first_seed + experiment.seeds)
     variants = experiment.variants()
+    for _, variant in variants:
+        variant.check_suits_scenario()
     if (count := len(variants) * len(seeds) * len(experiment.strategy)) > MAX_RUNS:
         raise EdgeCLError(
             f"The strategies, the sweep and the seeds make {count:,} runs; the limit is {MAX_RUNS:,}."

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import shutil
+import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from edge_cl.errors import EdgeCLError
 from edge_cl.files import new_folder, write_file
+from edge_cl.learning import plugins
+from edge_cl.learning.strategies import STRATEGIES, parse
 from edge_cl.model.litert import runtime_name
 from edge_cl.simulate.final_state import SIMULATED
 from edge_cl.simulate.inputs import Finished, Inputs, write_files
@@ -23,12 +26,23 @@ _SHAPING_A_RUN = {"max_batches", "evaluate_every", "test_per_class", "rate", "ba
 
 
 @functools.cache
-def code_digest() -> str:
-    """Of edge-cl's source, so that results of another version are never mixed with this one's."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_text(encoding="utf-8").encode())
+def code_digest(package: str = "edge_cl") -> str:
+    """Of an imported package's source, so that results of its versions are never mixed."""
+    module, digest = sys.modules[package], hashlib.sha256()
+    inside = (
+        path for folder in getattr(module, "__path__", ()) for path in Path(folder).rglob("*.py")
+    )
+    for path in sorted(inside) or [Path(module.__file__ or "")]:
+        if path.is_file():
+            digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()
+
+
+def _strategy_digest(name: str) -> str | None:
+    """Of the package that a strategy comes from, which its author edits between runs."""
+    if parse(name)[0] in STRATEGIES:
+        return None
+    return code_digest(plugins.load(name).__module__.partition(".")[0])
 
 
 def check_replaceable(folder: Path) -> None:
@@ -85,8 +99,9 @@ class Records:
                 self._input_digest(job.model),
                 board and board.model_dump(),
             ],
-            [job.contender.name, job.settings, job.seed],
+            [job.contender.name, _strategy_digest(job.contender.name), job.settings, job.seed],
             [
+                experiment.as_given,
                 experiment.stream_settings().model_dump(),
                 experiment.model_dump(include=_SHAPING_A_RUN),
             ],

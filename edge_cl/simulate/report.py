@@ -5,7 +5,8 @@ from pathlib import Path
 
 import jinja2
 
-from edge_cl.simulate import comparison, plots
+from edge_cl.simulate import comparison, curves, plots
+from edge_cl.simulate.class_table import class_table
 from edge_cl.simulate.experiment import Experiment
 from edge_cl.simulate.summary import Result
 
@@ -25,7 +26,10 @@ def render(experiment: Experiment, results: Sequence[Result]) -> str:
         model=_models(experiment),
         batches=sorted({len(result.steps) for result in results}),
         tables=comparison.tables(results),
-        colours=[plots.colour(position) for position in range(min(len(groups), plots.MAX_CURVES))],
-        left_out=max(0, len(groups) - plots.MAX_CURVES),
-        plots=plots.draw(groups),
+        strategies=list(groups),
+        classes=class_table(groups),
+        window=curves.online_window(results[0]),
+        colours=plots.colours(groups),
+        left_out=max(0, len(groups) - plots.MAX_ROWS),
+        plots=plots.draw(groups, has_tasks=not experiment.as_given),
     )

@@ -17,7 +17,7 @@ from edge_cl.simulate.experiment import Contender, Experiment
 from edge_cl.simulate.feed import Feed
 from edge_cl.simulate.meter import reset_peak_memory
 from edge_cl.simulate.metered_driver import MeteredDriver
-from edge_cl.simulate.metrics import Evaluator, StepRecord
+from edge_cl.simulate.metrics import ClassTally, Evaluator, StepRecord
 from edge_cl.simulate.streams import Stream, StreamBatch
 
 
@@ -27,7 +27,7 @@ def _evaluation_interval(batches: int) -> int:
 
 
 class Run:
-    """`play` fills `steps`. With a board, the learning takes that board's time."""
+    """`play` fills `steps` and `online`. With a board, the learning takes that board's time."""
 
     def __init__(
         self,
@@ -50,6 +50,7 @@ class Run:
         )
         self._picks = experiment.stream_settings().operator == "corrections"
         self.steps: list[StepRecord] = []
+        self.online = ClassTally()
 
     def _open_model(self) -> BundleModel:
         model = open_model(self.embedded.bundle, self.experiment.backend, self.experiment.threads)
@@ -71,6 +72,7 @@ class Run:
                 confidence = np.exp(logits.max(1) - np.logaddexp.reduce(logits, 1))
                 self.feed.leave_unlabelled(step, (predicted == true) & (confidence >= SURE))
             queued = delivery.advance(step)
+        self.online.add(true, predicted)
         return StepRecord(
             step,
             batch.task,

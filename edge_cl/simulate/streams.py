@@ -39,11 +39,16 @@ class StreamBatch:
 
 @dataclass(frozen=True)
 class Stream:
-    """`tasks` lists each task's classes. A label comes `delay` batches after its image."""
+    """`tasks` lists each task's classes. A label comes `delay` batches after its image.
+
+    A stream `as_given` tells the learner of no tasks. For the scores, each class is then a task,
+    numbered as they first come, and a batch's `task` is the newest so far.
+    """
 
     batches: Sequence[StreamBatch]
     tasks: Sequence[Array]
     delay: int
+    as_given: bool = False
 
 
 def lit(images: Array, light: int) -> Array:
@@ -80,13 +85,11 @@ def _batches(
             )
 
 
-def _check_length(tasks: Sequence[Task], settings: StreamSettings, max_batches: int | None) -> None:
-    per_pass = sum(math.ceil(task.visit_length(settings) / settings.batch_size) for task in tasks)
-    count = min(per_pass * settings.epochs * settings.cycles, max_batches or math.inf)
-    if count > MAX_BATCHES:
+def _check_length(batches: int, max_batches: int | None, remedy: str) -> None:
+    if (count := min(batches, max_batches or batches)) > MAX_BATCHES:
         raise EdgeCLError(
             f"This stream has {count:,} batches; the limit is {MAX_BATCHES:,}. "
-            "Lower 'stream.epochs' or 'stream.cycles', or set 'max_batches'."
+            f"{remedy}, or set 'max_batches'."
         )
 
 
@@ -104,6 +107,26 @@ def _annotated(
     return given
 
 
+def _under_conditions(
+    batches: Sequence[StreamBatch],
+    names: Sequence[str],
+    listed: Array,
+    settings: StreamSettings,
+    rng: np.random.Generator,
+) -> Iterator[StreamBatch]:
+    """Each batch with its light, the classes' meaning then, and the operator's labels."""
+    same, classes = np.arange(len(names)), np.sort(listed)
+    swapped = _swapped(settings, names, listed) if settings.change == "swap" else same
+    for step, batch in enumerate(batches):
+        meaning = swapped if step >= settings.swap_at * len(batches) else same
+        yield replace(
+            batch,
+            meaning=meaning,
+            given=_annotated(meaning[batch.given], classes, settings, rng),
+            light=step * len(LIGHTS) // len(batches) if settings.change == "light" else 0,
+        )
+
+
 def make_stream(
     labels: Array,
     names: Sequence[str],
@@ -117,20 +140,36 @@ def make_stream(
     listed = classes if natural is None else np.array(natural)[np.isin(natural, classes)]
     order = rng.permutation(listed) if settings.class_order == "random" else listed
     tasks = make_tasks(labels, order, settings, rng)
-    _check_length(tasks, settings, max_batches)
-    batches = list(islice(_batches(tasks, settings, labels, rng), max_batches))
-    same = np.arange(len(names))
-    swapped = _swapped(settings, names, listed) if settings.change == "swap" else same
+    per_pass = sum(math.ceil(task.visit_length(settings) / settings.batch_size) for task in tasks)
+    count = per_pass * settings.epochs * settings.cycles
+    _check_length(count, max_batches, "Lower 'stream.epochs' or 'stream.cycles'")
+    drawn = list(islice(_batches(tasks, settings, labels, rng), max_batches))
     unsent = {number: task.validation for number, task in enumerate(tasks)}
-    for step, batch in enumerate(batches):
-        meaning = swapped if step >= settings.swap_at * len(batches) else same
-        given = _annotated(meaning[batch.given], classes, settings, rng)
-        batches[step] = replace(
-            batch,
-            meaning=meaning,
-            given=given,
-            light=step * len(LIGHTS) // len(batches) if settings.change == "light" else 0,
-            # The loop skips a batch without labels, so such a one cannot carry them.
-            validation=unsent.pop(batch.task, _NONE) if given.max() >= 0 else _NONE,
+    batches = [
+        # The loop skips a batch without labels, so such a one cannot carry validation examples.
+        replace(
+            batch, validation=unsent.pop(batch.task, _NONE) if batch.given.max() >= 0 else _NONE
         )
+        for batch in _under_conditions(drawn, names, listed, settings, rng)
+    ]
     return Stream(batches, [task.classes for task in tasks], settings.label_delay)
+
+
+def stream_as_given(
+    labels: Array,
+    names: Sequence[str],
+    settings: StreamSettings,
+    seed: int,
+    max_batches: int | None = None,
+) -> Stream:
+    """Every row once, in order. The seed decides only which labels are wrong or left out."""
+    starts = range(0, len(labels), settings.batch_size)
+    _check_length(len(starts), max_batches, "Raise 'stream.batch_size'")
+    first_rows = np.sort(np.unique(labels, return_index=True)[1])
+    order, cut = labels[first_rows], []
+    for start in starts[:max_batches]:
+        rows = np.arange(start, min(start + settings.batch_size, len(labels)))
+        newest = int(np.searchsorted(first_rows, rows[-1], "right")) - 1
+        cut.append(StreamBatch(rows, newest, 0.0, False, _NONE, labels[rows]))
+    batches = _under_conditions(cut, names, order, settings, np.random.default_rng(seed))
+    return Stream(list(batches), list(order[:, None]), settings.label_delay, as_given=True)

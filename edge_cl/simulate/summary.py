@@ -21,6 +21,19 @@ class Result:
     tasks: list[TaskRecord] = field(default_factory=list)
 
 
+def _by_class(run: Run) -> dict[str, dict[str, Any]]:
+    online, test, names = run.online, run.evaluator.by_class, run.embedded.data.names
+    return {
+        names[slot]: {
+            "examples": online.images[slot],
+            "online_accuracy": online.accuracy(slot),
+            "test_examples": test.images[slot],
+            "final_accuracy": test.accuracy(slot),
+        }
+        for slot in sorted(online.images + test.images)
+    }
+
+
 def _accuracies(run: Run) -> dict[str, Any]:
     steps, records, last = run.steps, run.evaluator.records, len(run.steps) - 1
     records[:] = [record for record in records if record.step != last]
@@ -31,9 +44,10 @@ def _accuracies(run: Run) -> dict[str, Any]:
         "current_task_accuracy": mean_of([record.current_task_accuracy for record in steps]),
         "online_accuracy": right / sum(record.examples for record in steps),
         "final_accuracy": final,
-        "forgetting": metrics.forgetting(records, steps[-1].task),
+        "forgetting": None if final is None else metrics.forgetting(records, steps[-1].task),
         "tasks": [[run.embedded.data.names[slot] for slot in t] for t in run.stream.tasks],
         "task_accuracies": metrics.task_accuracies(records, len(run.stream.tasks)),
+        "classes": _by_class(run),
     }
 
 

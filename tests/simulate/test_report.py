@@ -35,22 +35,23 @@ def test_the_page_is_offline_has_every_part_and_keeps_names_as_text(experiment, 
     contenders = ["frozen", {"name": "ncm", "label": "_means"}]
     outcome = simulate(experiment({"classes_per_task": 1}, strategy=contenders, **keys))
     page = Page(outcome.report.read_text(encoding="utf-8"))
-    assert (page.tags.count("svg"), page.tags.count("table")) == (5, 2)
+    assert (page.tags.count("svg"), page.tags.count("table")) == (5, 3)
     assert all(link.startswith("#") for link in page.links)
     assert not {"script", "b", "i", "u"} & set(page.tags)
     titles = {found[1] for text in page.texts if (found := re.fullmatch(r"\d: (.*)", text))}
     assert titles == set(names)
-    assert page.texts.count("_means") == 2 + 5 + 1  # tables, legends, and the strip of trainings
+    assert page.texts.count("_means") == 3 + 5 + 1  # tables, plots, and the strip of trainings
     assert any("Estimates for <i>mine" in text and "<u>a guess" in text for text in page.texts)
 
 
 @pytest.mark.full
-def test_one_batch_and_more_rows_than_can_be_drawn(experiment):
+def test_one_batch_and_more_rows_than_can_be_drawn(experiment, monkeypatch):
     from edge_cl.simulate.report import render
 
+    monkeypatch.setattr("edge_cl.simulate.plots.MAX_ROWS", 9)
     wanted = experiment(max_batches=1)
     (result,) = simulate(wanted).results
-    many = [replace(result, summary=result.summary | {"strategy": f"s{n}"}) for n in range(30)]
+    many = [replace(result, summary=result.summary | {"strategy": f"s{n}"}) for n in range(15)]
     page = Page(render(wanted, many))
-    assert page.texts.count("s29") == 1 < page.texts.count("s23")
+    assert page.texts.count("s9") == 2 < page.texts.count("s8")
     assert any("leave out the last 6 rows" in text for text in page.texts)

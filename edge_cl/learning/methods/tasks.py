@@ -12,6 +12,9 @@ from edge_cl.records import Batch, Example
 
 log = logging.getLogger(__name__)
 
+NEEDING_TASKS = ("tsr", "tsr-random", "cec")
+"""The strategies that are built on `GivenTasks`."""
+
 
 @dataclass
 class TasksState:
