@@ -1,6 +1,7 @@
 """What the report's plots share: their look, their axes, and the way to SVG."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -62,6 +63,10 @@ def wrapped(name: str, width: int) -> str:
     return textwrap.fill(name, width, break_on_hyphens=False)
 
 
+def legend_label(name: str) -> str:
+    return f" {wrapped(name, 110)}"  # a legend would skip a name that starts with an underscore
+
+
 def line(axes: Axes, curve: Curve, name: str, colour: str, width: float = 1.6) -> None:
     axes.plot(
         list(curve),
@@ -69,7 +74,7 @@ def line(axes: Axes, curve: Curve, name: str, colour: str, width: float = 1.6) -
         marker="o" if len(curve) < 5 else "",
         markersize=3,
         color=colour,
-        label=f" {wrapped(name, 110)}",  # the legend would skip a name that starts with "_"
+        label=legend_label(name),
         linewidth=width,
     )
 
@@ -79,7 +84,7 @@ def legend(figure: Figure, axes: Axes) -> None:
     handles, names = axes.get_legend_handles_labels()
     columns = max(1, min(6, 125 // (9 + max(map(len, names)))))
     figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False)
-    figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(names) // columns))
+    figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(names) / columns))
 
 
 def as_percent(axes: Axes, ticks: Any = "auto") -> None:

@@ -60,7 +60,6 @@ def over_time(groups: Groups, measures: Sequence[Measure], has_tasks: bool, tick
     longest = max(len(run.steps) for runs in groups.values() for run in runs)
     panels[-1].set(xlabel="batch", xlim=(-0.5, longest - 0.5))
     drawing.whole_batches(panels[-1])
-    figure.align_ylabels()
     drawing.legend(figure, panels[0])
     return drawing.svg(figure)
 

@@ -1,10 +1,12 @@
 """Which plots the report has, as SVG."""
 
-from collections.abc import Sequence
-from itertools import islice
+import math
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from edge_cl.simulate import curves, drawing, overlays, small_multiples
@@ -13,6 +15,7 @@ from edge_cl.simulate.drawing import COLOURS
 from edge_cl.simulate.summary import Result
 
 MAX_ROWS = 60
+_NAME_WIDTH = 60
 
 
 def colours(groups: Groups) -> Sequence[str]:
@@ -20,33 +23,39 @@ def colours(groups: Groups) -> Sequence[str]:
     return COLOURS[: len(groups)] if len(groups) <= len(COLOURS) else ()
 
 
+def _name_in_a_column(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
+    """Beside the plot and in the order of the accuracy, so that no two names overlap."""
+    leader = {"arrowstyle": "-", "color": "#777", "lw": 0.7, "ls": ":", "relpos": (0, 0.5)}
+    look: Any = {"textcoords": "axes fraction", "va": "center", "arrowprops": leader, "zorder": 2}
+    for rank, name in enumerate(sorted(points, key=lambda name: -points[name][1])):
+        place = 1.06, 1 - (rank + 0.5) / len(points)
+        axes.annotate(drawing.wrapped(name, _NAME_WIDTH), points[name], place, **look)
+
+
 def _against_cost(groups: Groups, key: str) -> str:
-    """The names stand in a column in the order of the accuracy, so that they never overlap."""
-    names = {name: drawing.wrapped(name, 60) for name in groups}
-    lines = max(text.count("\n") + 1 for text in names.values())
+    lines = math.ceil(max(map(len, groups)) / _NAME_WIDTH)
     figure = drawing.new_figure(max(3.2, 0.8 + 0.2 * lines * len(groups)))
-    axes, points = figure.subplots(), {}
-    colour = dict(zip(groups, colours(groups) or COLOURS[:1] * len(groups), strict=True))
-    for name, runs in groups.items():
+    axes, points, own_colours = figure.subplots(), {}, colours(groups)
+    for (name, runs), colour in zip(groups.items(), cycle(own_colours or COLOURS[:1])):
         spent = [max(run.summary["cpu_seconds"], 1e-3) for run in runs]
         accuracies = [run.summary[key] or 0.0 for run in runs]
         points[name] = float(np.mean(spent)), float(np.mean(accuracies))
-        if colours(groups):
-            axes.scatter(spent, accuracies, s=14, alpha=0.4, color=colour[name])
-        axes.scatter(*points[name], s=60, color=colour[name], edgecolor="white", zorder=3)
-    leader: Any = {"arrowstyle": "-", "color": "#777", "lw": 0.7, "ls": ":", "relpos": (0, 0.5)}
-    for rank, name in enumerate(sorted(groups, key=lambda name: -points[name][1])):
-        place = 1.06, 1 - (rank + 0.5) / len(groups)
-        look: Any = {"textcoords": "axes fraction", "va": "center", "arrowprops": leader}
-        axes.annotate(names[name], points[name], place, zorder=2, **look)
+        if own_colours:
+            axes.scatter(spent, accuracies, s=14, alpha=0.4, color=colour)
+        look: Any = {"color": colour, "edgecolor": "white", "label": drawing.legend_label(name)}
+        axes.scatter(*points[name], s=70, zorder=3, **look)
+    if own_colours:
+        drawing.legend(figure, axes)
+    else:
+        _name_in_a_column(axes, points)
     axes.set(xscale="log", xlabel="CPU seconds (log scale)", ylabel=key.replace("_", " "))
-    axes.margins(0.08)
+    axes.margins(0.1)
     low, high = axes.get_xlim()
     axes.set_xlim(min(low, high / 3), max(high, low * 3))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.grid(axis="x", color=drawing.BAND)
+    axes.grid(color=drawing.BAND)
     drawing.as_percent(axes)
     return drawing.svg(figure)
 

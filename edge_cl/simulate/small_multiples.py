@@ -43,7 +43,7 @@ def _best(measure: Measure) -> Curve:
 
 
 def over_time(groups: Groups, measures: Sequence[Measure], has_tasks: bool, ticks: bool) -> str:
-    """The measures that share the first one's unit, over its highest value of any strategy."""
+    """The first measure, and the next of the same unit. In grey is the best that any reached."""
     (figure, panels), first = _grid(groups), measures[0]
     shown = [measure for measure in measures if measure.percent == first.percent][:2]
     # A sweep may change the batches, and then they cannot be compared one by one.
