@@ -17,9 +17,10 @@ from edge_cl.model.bundle import Bundle
 from edge_cl.model.full_integer import to_full_integer
 from edge_cl.model.joining import export_model
 from edge_cl.model.litert import Interpreter
-from edge_cl.model.metadata import LABELS_FILE as LABELS_FILE
+from edge_cl.model.metadata import LABELS_FILE
 from edge_cl.model.predictor import Predictor
 from edge_cl.model.quantise import quantise, with_corrected_head
+from edge_cl.model.rgb_input import with_rgb_input
 from edge_cl.model.schema_graph import SchemaGraph
 from edge_cl.model.tflite_graph import read_graph
 from edge_cl.model.unknown_class import UnknownRule, unknown_name, with_unknown_class
@@ -102,6 +103,20 @@ def _check_request(
         )
 
 
+def _check_quantisable(content: bytes, network: str, precision: Precision) -> None:
+    """A user's `.tflite` may not be."""
+    if (graph := read_graph(content)).is_quantised:
+        raise EdgeCLError(
+            f"{network} is quantised already, and its export keeps that, under a float head. "
+            f"Leave --{precision} out."
+        )
+    if graph.called:
+        raise EdgeCLError(
+            f"{network} has loops, branches or variables, which cannot be quantised here. "
+            f"Leave --{precision} out."
+        )
+
+
 def _estimated_agreement(
     quantised: bytes,
     stored: Sequence[TaughtImage],
@@ -133,14 +148,18 @@ def export(
     precision: Precision = "float",
     unknown: UnknownRule | None = None,
     new_images: Sequence[Array] = (),
+    rgb: bool = False,
 ) -> Export:
     """Write the model for `classes` (name to slot), once it gives the live scores on stored images.
 
     `unknown` adds a last class. `new_images` were never taught, and judge a quantised model.
+    With `rgb`, a grey model takes three channels, as MediaPipe demands.
     """
     if not classes:
         raise EdgeCLError("There is nothing to export: no class has been learned yet.")
     _check_request(stored, precision, unknown, new_images)
+    if (adds_colour := rgb and bundle.manifest.input_shape[2] == 1) and precision == "full-integer":
+        raise EdgeCLError("--rgb turns colours grey in floats, which --full-integer excludes.")
     noise = np.random.default_rng(0).integers(0, 256, bundle.manifest.input_shape, np.uint8)
     names, slots = list(classes), list(classes.values())
     images = [noise, *(image.pixels for image in stored)]
@@ -152,11 +171,8 @@ def export(
         raise EdgeCLError(
             f"The export's scores differ from the learner's by {gap:.2g}; nothing was written."
         )
-    if precision != "float" and read_graph(content).is_quantised:
-        raise EdgeCLError(
-            f"{bundle.manifest.network} is quantised already, and its export keeps that, under a "
-            f"float head. Leave --{precision} out."
-        )
+    if precision != "float":
+        _check_quantisable(content, bundle.manifest.network, precision)
     if unknown:
         content = with_unknown_class(content, unknown, features.shape[1], len(slots))
         names.append(unknown_name(classes))
@@ -186,6 +202,8 @@ def export(
             "docs/exporting.md says which models lose least.",
             100 * (1 - agreement),
         )
+    if adds_colour:
+        content = with_rgb_input(content)
     labels = "".join(f"{name}\n" for name in names).encode()
     write_file(out / MODEL_FILE, _with_labels(content, labels))
     write_file(out / LABELS_FILE, labels)

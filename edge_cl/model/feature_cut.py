@@ -23,7 +23,6 @@ _ACTIVATING = {"GELU", "HARD_SWISH", "LEAKY_RELU", "RELU", "RELU6", "TANH"}
 _BY_CONSTANT = {"ADD", "MUL"}
 _ACTIVATION_SLOTS = {"ADD": 0, "MUL": 0, "FULLY_CONNECTED": 0, "CONV_2D": 3}
 _DETECTING = {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TFLite_Detection_PostProcess"}
-_MOST_ROWS_OF_VALUES = 16  # an output with more rows that is joined from parts is a list of boxes
 
 
 @dataclass(frozen=True)
@@ -88,15 +87,17 @@ def _dense_kernel(graph: Graph, op: Operator | None) -> Tensor | None:
 
 
 def _refuse_other_tasks(graph: Graph, taken: ImageInput) -> None:
+    """A detector's boxes and scores are lists of rows: several, or one that is joined from parts."""
     advice = "Expected a classifier or a feature extractor."
     if found := [op for op in graph.operators if {op.kind, op.custom_name} & _DETECTING]:
         name = found[0].custom_name or found[0].kind
         raise EdgeCLError(f"it is an object detector, with the op {name}. {advice}")
+    only_lists = len(graph.outputs) > 1 and all(len(y.shape) == 3 for y in graph.outputs)
     for output in graph.outputs:
-        shown, lengths = "x".join(map(str, output.shape)), sorted(output.shape[1:])
+        shown = "x".join(map(str, output.shape))
         source, _ = _back(graph, output, _SAME_VALUES | _SCORING | {"TRANSPOSE"})
         joined = (op := graph.producer(source)) and op.kind == "CONCATENATION"
-        if joined and len(lengths) == 2 and lengths[1] > _MOST_ROWS_OF_VALUES and lengths[0] > 1:
+        if (joined or only_lists) and len(output.shape) == 3 and not _is_vector(output):
             raise EdgeCLError(f"it seems to be an object detector: it gives {shown}. {advice}")
         if taken.image[:2] in (output.shape[1:3], output.shape[2:4]) and taken.image[0] > 32:
             raise EdgeCLError(f"it gives values for every pixel ({shown}). {advice}")

@@ -18,6 +18,7 @@ _WITH_WEIGHTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _HARD_SWISH_ZERO = -3.0  # at and below which its output is zero
 _LOGITS_BELOW_THE_BEST = 8.0  # lower ones give a probability that rounds to zero
 _MIN_WEIGHT_PER_BIAS = 1e-4
+_TINY = 1e-9
 
 
 def _take_floats(graph: SchemaGraph) -> None:
@@ -39,10 +40,11 @@ def _take_floats(graph: SchemaGraph) -> None:
 
 
 def _add_in_place_of_floors(graph: SchemaGraph) -> None:
-    """The only MAXIMUM keeps a squared length above 1e-12, and the quantiser fails on it."""
+    """Our MAXIMUM keeps a squared length above 1e-12, and the quantiser fails on it."""
     add = graph.new_code("ADD")
     for operator in graph.operators:
-        if graph.kind(operator) == "MAXIMUM":
+        floors = (graph.values(x) for x in operator.inputs if graph.is_constant(x))
+        if graph.kind(operator) == "MAXIMUM" and any(0 < x.max() < _TINY for x in floors):
             operator.opcodeIndex, operator.builtinOptions = add, graph.schema.AddOptionsT()
             operator.builtinOptionsType = graph.schema.BuiltinOptions.AddOptions
 
@@ -50,7 +52,8 @@ def _add_in_place_of_floors(graph: SchemaGraph) -> None:
 def _keep_biases_in_range(graph: SchemaGraph) -> None:
     """Give a channel without weights a tiny one, or its bias would overflow int32."""
     for operator in graph.operators:
-        if (kind := graph.kind(operator)) in _WITH_WEIGHTS:
+        has_both = sum(map(graph.is_constant, operator.inputs[1:])) == 2
+        if (kind := graph.kind(operator)) in _WITH_WEIGHTS and has_both:
             kernel, bias = (graph.values(x) for x in operator.inputs[1:])
             depthwise = kind == "DEPTHWISE_CONV_2D"
             rows = kernel.reshape(-1, len(bias)).T if depthwise else kernel.reshape(len(bias), -1)

@@ -71,7 +71,7 @@ class Cost(_Record):
 class Manifest(_Record):
     format_version: int
     built_with: str
-    id: str | None = Field(None, pattern=r"^[0-9a-f]{16}$")
+    id: str | None = Field(default=None, pattern=r"^[0-9a-f]{16}$")
     network: str
     input_shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     resize: Literal["stretch-bilinear"] = "stretch-bilinear"

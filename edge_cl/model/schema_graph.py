@@ -44,6 +44,10 @@ class SchemaGraph:
         """The operator that makes the logits from the features."""
         return next(op for op in self.operators if self.name(op.outputs[0]) == _LOGITS)
 
+    def is_constant(self, tensor: int) -> bool:
+        """False also for an omitted input, whose index is -1."""
+        return tensor >= 0 and self.model.buffers[self.tensors[tensor].buffer].data is not None
+
     def values(self, tensor: int, dtype: str = "<f4") -> Array:
         """A constant's numbers, a copy."""
         data = self.model.buffers[self.tensors[tensor].buffer].data

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from edge_cl import EdgeCLError, Learner
 from edge_cl.learning import closed_form
@@ -18,6 +19,7 @@ from edge_cl.model import feature_cut
 from edge_cl.model.backends import open_model
 from edge_cl.model.builtin_ops import op_code
 from edge_cl.model.bundle import Bundle
+from edge_cl.model.export import export
 from edge_cl.model.flat_tables import pack
 from edge_cl.model.graph_editor import write_graph
 from edge_cl.model.joining import export_model
@@ -355,6 +357,16 @@ def test_an_op_that_only_an_older_runtime_lacks_is_named_for_it(tmp_path):
     check_bundle_ops(write_bundle(model("dynamic-range"), tmp_path / "b"), old)
 
 
+def test_a_grey_export_can_take_colour_and_scores_as_on_the_grey_picture(tmp_path):
+    bundle = write_bundle(model("grey"), tmp_path / "bundle", labels="abc")
+    weights, classes = open_model(bundle).initial_weights(), {"a": 0, "b": 1, "c": 2}
+    run = Interpreter(export(bundle, weights, classes, [], tmp_path / "out", rgb=True).model)
+    for image in IMAGES:
+        expected = exported_scores(bundle, np.array(Image.fromarray(image).convert("L"))[..., None])
+        found = run("serving_default", {"image": image[None]})["probabilities"][0]
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_the_tensorflow_backend_is_refused():
     with pytest.raises(EdgeCLError, match="only the litert backend"):
         open_model(open_bundle(model("uint8")), "tensorflow")
@@ -365,6 +377,10 @@ def test_a_float_backbone_is_quantised_and_a_quantised_one_is_not_again(tmp_path
     with Learner.open(tmp_path / "a", model("uint8")) as learner:
         learner.learn(*labelled(["red", "green"], 4))
         with pytest.raises(EdgeCLError, match="quantised already"):
+            learner.export(tmp_path / "out", **{option: True})
+    with Learner.open(tmp_path / "c", model("looping")) as learner:
+        learner.learn(*labelled(["red", "green"], 4))
+        with pytest.raises(EdgeCLError, match="has loops"):
             learner.export(tmp_path / "out", **{option: True})
     pytest.importorskip("ai_edge_quantizer")
     with Learner.open(tmp_path / "b", model("channels-first")) as learner:
