@@ -7,6 +7,7 @@ classes, and all that they are given is plain data.
 
 import importlib
 import inspect
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -45,8 +46,6 @@ _ACTIVATIONS = {
     if inspect.isfunction(function) and name not in ("get", "serialize", "deserialize")
 }
 _FOR_TRAINING_ONLY = ("initializer", "regularizer", "constraint", "seed")
-_FIRST_WITHOUT_DEFAULTS = (3, 16)
-"""Earlier versions of Keras 3 write `training=False` into every call of a Dropout."""
 
 
 class RandomAugmentation(keras.layers.Identity):  # type: ignore[misc]
@@ -62,11 +61,20 @@ class _Result:
     position: int
 
 
+def _parse_version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
+
+
+def _records_defaults(version: tuple[int, ...]) -> bool:
+    """Whether this Keras may write `training=False` into a call of a Dropout, though not told to."""
+    return (3,) <= version < (3, 16)
+
+
 def _refuse(entry: Config, what: str) -> EdgeCLError:
     name = entry["config"].get("name", "")
     return EdgeCLError(
         f"Layer '{str(name)[:100]}' ({str(entry['class_name'])[:100]}) {what}, and code from a "
-        "model file is never run. Save the model with Keras's own layers in its place; if it "
+        "model file is never run. Save the model with plain layers in its place; if it "
         "only scales the pixels, leave it out and pass --pixels."
     )
 
@@ -78,23 +86,30 @@ def _is_keras_own(entry: Config) -> bool:
     return own and ">" not in str(entry.get("registered_name"))
 
 
+def _operation_class(kind: str) -> Any:
+    for name in _OPERATION_MODULES:
+        found = vars(importlib.import_module(f"keras.src.{name}")).get(kind)
+        bases = found.__mro__ if isinstance(found, type) else ()
+        if keras.Operation in bases and keras.Layer not in bases:
+            return found
+    return None
+
+
+def _layer_class(kind: str) -> Any:
+    if module := _APPLICATION_LAYERS.get(kind):
+        return getattr(importlib.import_module(f"keras.src.applications.{module}"), kind)
+    if not isinstance(found := vars(keras.layers).get(kind), type):
+        return None
+    family = found.__module__.removeprefix("keras.src.layers.").split(".")[0]
+    return found if family in _FAMILIES or kind in _OTHER_LAYERS else None
+
+
 def _class_of(entry: Config) -> Any:
-    kind = entry["class_name"]
-    found: list[Any] = []
-    if "trainable" not in entry["config"]:  # an operation, whose name a layer may have too
-        modules = (importlib.import_module(f"keras.src.{name}") for name in _OPERATION_MODULES)
-        found = [vars(module).get(kind) for module in modules]
-        found = [c for c in found if isinstance(c, type) and issubclass(c, keras.Operation)]
-        found = [c for c in found if not issubclass(c, keras.Layer)]
-    elif kind in _APPLICATION_LAYERS:
-        module = importlib.import_module(f"keras.src.applications.{_APPLICATION_LAYERS[kind]}")
-        found = [getattr(module, kind)]
-    elif inspect.isclass(layer := vars(keras.layers).get(kind)):
-        family = layer.__module__.removeprefix("keras.src.layers.").split(".")[0]
-        found = [layer] if family in _FAMILIES or kind in _OTHER_LAYERS else []
-    if not found:
-        raise _refuse(entry, "is a Lambda, a custom layer or another that may hold code")
-    return found[0]
+    """Where an operation and a layer share a name, only the layer's config has `trainable`."""
+    kind, is_layer = entry["class_name"], "trainable" in entry["config"]
+    if found := (None if is_layer else _operation_class(kind)) or _layer_class(kind):
+        return found
+    raise _refuse(entry, "is not one of Keras's plain layers")
 
 
 def _plain(value: Any, entry: Config) -> Any:
@@ -153,8 +168,8 @@ class Rebuilder:
     `children` then holds each model's layers, in the file's order and by the file's names.
     """
 
-    def __init__(self, version: tuple[int, ...]) -> None:
-        self.version = version
+    def __init__(self, version: str) -> None:
+        self.version = _parse_version(version)
         self.children: dict[Any, dict[str, Any]] = {}
         self._shared: dict[int, Any] = {}
         self._count = 0
@@ -278,8 +293,10 @@ class Rebuilder:
     def _call(self, name: str, layer: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         keywords = {key: value for key, value in keywords.items() if value is not None}
         if isinstance(layer, keras.layers.Dropout):
-            by_default = (3,) <= self.version < _FIRST_WITHOUT_DEFAULTS
-            keywords["training"] = by_default or keywords.get("training", True)
+            if _records_defaults(self.version):
+                keywords.pop("training", None)
+            if _records_defaults(_parse_version(keras.__version__)):
+                keywords.setdefault("training", True)
         y = layer(*arguments, **keywords)
         operation = keras.tree.flatten(y)[0]._keras_history.operation
         if not isinstance(operation, keras.Layer):  # its automatic name may be a layer's already

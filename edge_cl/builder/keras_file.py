@@ -87,10 +87,6 @@ def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _rebuilder(keras_version: Any) -> Rebuilder:
-    return Rebuilder(tuple(map(int, re.findall(r"\d+", _text(keras_version))[:2])))
-
-
 def _from_archive(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as scratch:
         limits = {_CONFIG: _MAX_CONFIG_BYTES, _METADATA: _MAX_CONFIG_BYTES, _WEIGHTS: MAX_BYTES}
@@ -103,7 +99,7 @@ def _from_archive(path: Path) -> Any:
                 raise EdgeCLError(f"its {name} unpacks to more than {limit >> 20:,} MB.")
         weights = Path(archive.extract(_WEIGHTS, scratch))
         check_self_contained(weights)
-        rebuilder = _rebuilder(json.loads(archive.read(_METADATA))["keras_version"])
+        rebuilder = Rebuilder(json.loads(archive.read(_METADATA))["keras_version"])
         model = rebuilder.build(json.loads(archive.read(_CONFIG)))
         if model.built:  # one that is not is refused later, with the reason
             model.load_weights(weights)
@@ -119,9 +115,8 @@ def _from_hdf5(path: Path) -> Any:
                 "the model that they belong to, and save that with model.save('model.keras')."
             )
         stored = file["model_weights"]
-        rebuilder = _rebuilder(
-            file.attrs.get("keras_version", stored.attrs.get("keras_version", 2))
-        )
+        version = file.attrs.get("keras_version", stored.attrs.get("keras_version", "2"))
+        rebuilder = Rebuilder(_text(version))
         model = rebuilder.build(json.loads(_text(file.attrs["model_config"])))
         for name, layer in rebuilder.children[model].items():
             if variables := _in_stored_order(layer, rebuilder):

@@ -21,7 +21,7 @@ from tests.pictures import labelled, pictures
 
 def foreign_layers(x):
     x = layers.Conv2D(8, 3, activation="gelu")(layers.Resizing(12, 12)(x))
-    x = layers.Conv2D(8, 3, 2, groups=2, activation="softsign")(x)
+    x = layers.Conv2D(8, 3, 2, groups=2, activation="exponential")(x)
     left, right = ops.split(layers.GroupNormalization(2)(x), 2, -1)
     windows = ops.transpose(ops.reshape(left * right, (-1, 2, 2, 2, 2, 4)), (0, 1, 3, 2, 4, 5))
     x = ops.reshape(windows, (-1, 4, 4))  # four windows for each image

@@ -19,6 +19,7 @@ from edge_cl.builder.build import Recipe, build
 from edge_cl.builder.keras_file import load_model
 from edge_cl.cli.main import app
 from edge_cl.model.bundle import Bundle
+from tests.builder.layer_cases import CASES, MAP
 from tests.builder.own_models import (
     IMAGES,
     SHAPE,
@@ -71,6 +72,18 @@ def test_shared_layers_and_models_keep_their_weights(suffix, tmp_path):
     assert_matches(built(model, tmp_path, suffix), model, scale=1)
 
 
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_every_layer_that_trains_is_read_back_from_a_file(suffix, tmp_path):
+    def body(x):
+        x = layers.Conv2D(8, (8, 9))(x)
+        bodies = [body for body, shape in CASES.values() if shape == MAP]
+        bodies += [layers.SpatialDropout2D(0.5), layers.Dropout(0.5, (None, 1, 1, 1))]
+        return layers.Concatenate()([layers.Flatten()(body(x)) for body in bodies])
+
+    (model := classifier(body)).save(path := tmp_path / f"all{suffix}")
+    np.testing.assert_array_equal(load_model(path)(IMAGES / 255), model(IMAGES / 255))
+
+
 def test_mixed_precision_and_a_custom_initialiser_do_not_matter(tmp_path):
     def own(shape, dtype):
         return keras.random.normal(shape, stddev=0.1, seed=1)
@@ -85,11 +98,12 @@ def test_mixed_precision_and_a_custom_initialiser_do_not_matter(tmp_path):
 
 def test_an_older_keras_3_writes_a_default_that_leaves_dropout_on(tmp_path):
     model = classifier(lambda x: layers.Dropout(0.5)(layers.Conv2D(1, 1)(x), training=False))
-    assert built(model, tmp_path, ".h5").manifest.noise_size == 0
-    with h5py.File(tmp_path / "own.h5", "r+") as file:
-        file.attrs["keras_version"] = "3.3.3"
-    recipe = Recipe(str(tmp_path / "own.h5"), saved_model=False)
-    assert build(recipe, tmp_path / "older").manifest.noise_size == 256
+    model.save(path := tmp_path / "own.h5")
+    for version, noise_size in {"3.3.3": 256, "3.16.0": 0}.items():
+        with h5py.File(path, "r+") as file:
+            file.attrs["keras_version"] = version
+        bundle = build(Recipe(str(path), saved_model=False), tmp_path / version)
+        assert bundle.manifest.noise_size == noise_size
 
 
 def changed(folder, suffix, config=None, weights=None):
