@@ -1,5 +1,6 @@
 """Read a Keras model into a `Network`, and give it a head with room for more classes."""
 
+import logging
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 
 from edge_cl.builder.keras_layers import read_layer
 from edge_cl.builder.keras_trace import Trace, Value, describe
-from edge_cl.builder.network import INPUT, Network, Node, Shape, fuse
+from edge_cl.builder.network import FOREIGN, INPUT, Network, Node, Shape, fuse
 from edge_cl.errors import EdgeCLError
 from edge_cl.model.pixel_ranges import PIXEL_RANGES
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, Array
+
+log = logging.getLogger(__name__)
 
 _BYTE_SIZED = 30  # a divisor or mean above this is meant for pixels from 0 to 255
 
@@ -144,12 +147,21 @@ def import_model(
 
 
 def last_block(network: Network) -> Network:
-    """Train from the last residual block on; failing that, from the last convolution or Dense."""
+    """Train from the last residual block on; failing that, from the last convolution or Dense.
+
+    If that has foreign nodes and layers with kernels after them, those layers alone train.
+    """
     nodes = network.nodes
     joins = [i + 1 for i, node in enumerate(nodes) if node.op == "add"]
     convolutions = [i for i, node in enumerate(nodes) if node.op in ("conv", "depthwise")]
     weighted = [i for i, node in enumerate(nodes) if node.kernel]
     start = joins[-2] if len(joins) > 1 else (convolutions or weighted or [0])[-1]
+    foreign = [i for i, node in enumerate(nodes) if node.op == FOREIGN]
+    if foreign and weighted and start <= foreign[-1] < weighted[-1]:
+        start = foreign[-1] + 1
+        log.info(
+            "%s cannot be trained, so only what follows it is.", nodes[start - 1].attrs["title"]
+        )
     return network.frozen_except(frozenset(w for node in nodes[start:] for w in node.weight_names))
 
 

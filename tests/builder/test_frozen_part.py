@@ -91,6 +91,17 @@ def test_one_that_would_have_to_train_is_named_with_the_cure(culprit, message, t
         built(classifier(lambda x: culprit(layers.Conv2D(4, 1)(x))), tmp_path)
 
 
+def test_the_last_block_starts_after_them_or_is_refused(tmp_path):
+    def body(x):
+        return layers.Conv2D(4, 3, groups=2, name="grouped")(layers.Conv2D(4, 1)(x))
+
+    with pytest.raises(EdgeCLError, match=r"'grouped'.*2 groups"):
+        built(classifier(body), tmp_path, trainable="last-block")
+    model = classifier(lambda x: layers.Dense(2, name="own")(body(x)))
+    trained = trained_names(built(model, tmp_path, trainable="last-block"))
+    assert {name.split(".")[0] for name in trained} == {"own", "head"}
+
+
 def test_a_frozen_layer_without_a_builtin_op_is_named(tmp_path):
     with pytest.raises(EdgeCLError, match=r"'erfinv'.*Erfinv.*no board's runtime"):
         built(classifier(ops.erfinv), tmp_path)
