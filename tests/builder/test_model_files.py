@@ -72,7 +72,7 @@ def test_shared_layers_and_models_keep_their_weights(suffix, tmp_path):
     assert_matches(built(model, tmp_path, suffix), model, scale=1)
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+@pytest.mark.parametrize("suffix", [".keras", pytest.param(".h5", marks=pytest.mark.full)])
 def test_every_layer_that_trains_is_read_back_from_a_file(suffix, tmp_path):
     def body(x):
         x = layers.Conv2D(8, (8, 9))(x)
