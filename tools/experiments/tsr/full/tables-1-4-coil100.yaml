@@ -3,7 +3,8 @@ model: colour-32
 data: coil100
 scenario: task-sequential
 stream: {batch_size: 64, classes_per_task: 2, validation_per_task: 10, epochs: 20}
-settings: {owm: {learning_rate: 0.1, first_alpha: [1, 0.005], head_alpha: [1, 1]}}
+# tf-tsr is told no task's length, so its alphas fall at once: see docs/tsr-paper.md.
+settings: {owm: {horizon: 1, learning_rate: 0.1, first_alpha: [1, 0.005], head_alpha: [1, 1]}}
 seeds: 10
 baseline: owm
 strategy:
