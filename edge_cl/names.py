@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from edge_cl.errors import EdgeCLError
 
@@ -34,3 +34,9 @@ def natural_order(name: str) -> list[tuple[int, int, str]]:
     """A sort key that puts `2` before `10`."""
     parts = re.split(r"([0-9]+)", name)
     return [(0, int(p), p) if i % 2 else (1, 0, p) for i, p in enumerate(parts) if p]
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few, quoted, for a message."""
+    more = f" and {len(names) - 5} more" if len(names) > 6 else ""
+    return ", ".join(f"'{name}'" for name in names[: 5 if more else 6]) + more

@@ -122,6 +122,18 @@ class ModelSpec:
     unknown_distance: float | None = None
 
 
+@dataclass(frozen=True)
+class Pretrained:
+    """What a model came with, beside its weights. It has exemplars of the slots `with_exemplars`.
+
+    `synthetic` are the features of images that were made to look like the slots `synthetic_labels`.
+    """
+
+    with_exemplars: frozenset[int]
+    synthetic: Array
+    synthetic_labels: Array
+
+
 class Model(Protocol):
     """A trainable classifier. One thread uses it at a time."""
 
@@ -152,6 +164,8 @@ class TunableModel(Model, Protocol):
 
     def initial_weights(self) -> Weights:
         """The weights that it had before any training."""
+
+    def pretrained(self) -> Pretrained: ...
 
     def feature_extractor(self, weights: Mapping[str, Array]) -> Callable[[Array], Array]:
         """A function from latents to their features under these weights, whatever its own are."""

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from edge_cl.builder import BACKBONES, NETWORKS, backbones, keras_file, keras_import, zoo
+from edge_cl.builder.inversion import synthetic_features
 from edge_cl.builder.network import Network, Shape
 from edge_cl.builder.pretrain import Progress, warm_up
 from edge_cl.builder.writing import write_bundle
@@ -20,7 +21,7 @@ from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.files import new_folder
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import Bundle
-from edge_cl.names import class_name
+from edge_cl.names import class_name, listed
 from edge_cl.records import Array, Weights
 
 log = logging.getLogger(__name__)
@@ -139,6 +140,17 @@ def _pretrain(
     return network, (kept.pixels(network.input_shape), kept.labels)
 
 
+def _warn_of_forgetting(classes: Sequence[str], data: Dataset) -> None:
+    present = {data.names[label] for label in np.unique(data.train.labels)}
+    if lacking := [name for name in classes if name not in present]:
+        log.warning(
+            "%s has no image of %s, so the warm-up will make the model forget them. To keep them, "
+            "build without --pretrain, and teach that data with `edge-cl learn`.",
+            data.source,
+            listed(lacking),
+        )
+
+
 def _output_names(recipe: Recipe, outputs: int) -> list[str]:
     names = [class_name(label) for label in recipe.labels]
     if names and (len(names) != outputs or len(set(names)) != outputs):
@@ -175,6 +187,7 @@ def build(recipe: Recipe, out: Path, progress: Progress = lambda done, total: No
             network = _choose_trainable(network, recipe)
         if how and data:
             if classes:
+                _warn_of_forgetting(classes, data)
                 data = data.with_names_first(classes)
             network, exemplars = _pretrain(network, recipe, how, data, progress)
             classes = list(data.names)
@@ -186,6 +199,10 @@ def build(recipe: Recipe, out: Path, progress: Progress = lambda done, total: No
                 "The model's %d outputs have no names. To keep what they know, pass --labels.",
                 numbered,
             )
+        synthetic = None
+        if len(classes) > 1 and not exemplars:
+            log.info("Making synthetic examples of the model's classes, to protect them with.")
+            synthetic = synthetic_features(network, len(classes), recipe.seed)
         write_bundle(
             network,
             folder,
@@ -194,6 +211,7 @@ def build(recipe: Recipe, out: Path, progress: Progress = lambda done, total: No
             classes=classes,
             numbered_outputs=numbered,
             exemplars=exemplars,
+            synthetic=synthetic,
             saved_model=recipe.saved_model,
             update_rules=recipe.update_rules,
         )

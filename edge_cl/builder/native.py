@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from edge_cl.builder import step
-from edge_cl.builder.network import FOREIGN, INPUT, Node, Norm, Shape, Split
+from edge_cl.builder.network import FOREIGN, INPUT, Network, Node, Norm, Shape, Split
 from edge_cl.builder.trainable import LOGITS, head_node, state_shapes
 from edge_cl.builder.update_rules import UPDATE_RULES
 from edge_cl.builder.update_rules.trace import Maths, Pass, Tensors, Trace
@@ -157,6 +157,11 @@ class _Pass:
 def _latents(split: Split, values: Mapping[str, Any]) -> Any:
     parts = zip(split.cut, split.cut_sizes, strict=True)
     return tf.concat([tf.reshape(values[name], (-1, size)) for name, size in parts], 1)
+
+
+def features_of(network: Network, images: Any) -> Any:
+    """Of images as floats, in inference mode."""
+    return _Pass(network.weights).run(network.nodes, {INPUT: images})[network.features]
 
 
 def frozen_function(split: Split) -> Any:

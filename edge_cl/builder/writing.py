@@ -31,13 +31,15 @@ def write_bundle(
     classes: Sequence[str] = (),
     numbered_outputs: int = 0,
     exemplars: tuple[Array, Array] | None = None,
+    synthetic: tuple[Array, Array] | None = None,
     saved_model: bool = False,
     update_rules: Sequence[str] = (),
     head_last: bool = False,
 ) -> Bundle:
     """`classes` names the head's first slots, and `exemplars` are images with their slots.
 
-    `head_last` keeps the exports of a head with many unused slots small.
+    `synthetic` are features with their slots, which stand in for exemplars. `head_last` keeps the
+    exports of a head with many unused slots small.
     """
     split, update_rules = Split.of(network), sorted(set(update_rules))
     state = state_shapes(split, update_rules)
@@ -67,6 +69,9 @@ def write_bundle(
     if exemplars:
         np.savez_compressed(folder / "exemplars.npz", images=exemplars[0], labels=exemplars[1])
         roles["exemplars"] = {"any": "exemplars.npz"}
+    if synthetic:
+        np.savez_compressed(folder / "synthetic.npz", features=synthetic[0], labels=synthetic[1])
+        roles["synthetic"] = {"any": "synthetic.npz"}
     if saved_model:
         native.save_model(split, batch_size, folder / "saved_model", update_rules)
         roles["model"]["tensorflow"] = "saved_model"

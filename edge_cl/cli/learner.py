@@ -25,6 +25,7 @@ from edge_cl.cli.options import (
 )
 from edge_cl.cli.output import print_json, print_table, progress_bars
 from edge_cl.errors import EdgeCLError, ImageError
+from edge_cl.names import listed
 
 if TYPE_CHECKING:
     from edge_cl.data.images import ImageSource
@@ -32,6 +33,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Strategy = Annotated[str | None, Option(metavar="NAME", help="How to learn; by default auto.")]
+_PROTECTED = (
+    "Protected: {}. The model came with them, and has too few examples to rehearse them from. "
+    "Meanwhile its layers stay fixed, and nothing is called unknown."
+)
 _NOTES = {
     "retired_examples": "Retired examples: {}. They predate a change of their class's meaning.",
     "deleted_examples": "Deleted examples: {}. `undo` can bring them back, and `purge` erases them.",
@@ -220,6 +225,8 @@ def status(state: State, as_json: AsJson = False) -> None:
     )
     print_table(("class", "examples"), list(found["classes"].items()))
     print()
+    if found["protected_classes"]:
+        print(_PROTECTED.format(listed(found["protected_classes"])), end="\n\n")
     for key, meaning in _NOTES.items():
         if found[key]:
             print(meaning.format(found[key]), end="\n\n")

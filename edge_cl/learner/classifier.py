@@ -1,6 +1,6 @@
 """A classifier at one moment: all that prediction needs of what was learned."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,13 +15,15 @@ from edge_cl.state.snapshots import Part, Snapshot, Snapshots
 class Classifier:
     """`slots` gives, by class id, the slot of each class that the weights can predict.
 
-    Logits divided by `temperature` give calibrated probabilities.
+    Logits divided by `temperature` give calibrated probabilities. `protected` has the ids of the
+    pretrained classes that keep the layers from training.
     """
 
     weights: Weights
     slots: Mapping[int, int]
     familiarity: Familiarity
     temperature: float = 1.0
+    protected: Sequence[int] = ()
 
     def named_slots(self, classes: Iterable[StoredClass]) -> dict[str, int]:
         """Name to slot, for those of its classes that still exist, in the order of `labels.txt`."""
@@ -37,6 +39,7 @@ class Classifier:
                 "exemplars": familiarity.exemplars,
                 "threshold": familiarity.distance,
                 "temperature": self.temperature,
+                "protected": self.protected,
             },
         }
 
@@ -47,7 +50,8 @@ class Classifier:
             return None
         model, fitted = parts
         familiarity = Familiarity(fitted["exemplars"], fitted["threshold"])
-        return cls(model["weights"], model["slots"], familiarity, fitted.get("temperature", 1.0))
+        temperature, protected = fitted.get("temperature", 1.0), fitted.get("protected", ())
+        return cls(model["weights"], model["slots"], familiarity, temperature, protected)
 
     def with_unknown(self, least_distance: float, strictness: float) -> "Classifier":
         """With the user's strictness. An older snapshot's distance may be under its backbone's."""

@@ -14,10 +14,12 @@ from edge_cl.learner.history import History
 from edge_cl.learning.batches import Removal, Scored
 from edge_cl.learning.calibration import Calibration
 from edge_cl.learning.closed_form import Head
+from edge_cl.learning.context import Context
 from edge_cl.learning.fine_tuning import FineTuner
 from edge_cl.learning.layers_in_use import LayersInUse
 from edge_cl.learning.loop import Loop, Strategy
 from edge_cl.learning.parts import Alarm, Stateful
+from edge_cl.learning.protection import ENOUGH_EXAMPLES, Protection
 from edge_cl.records import (
     HEAD_BIAS,
     HEAD_KERNEL,
@@ -65,8 +67,11 @@ class Driver:
     ) -> None:
         self.model, self.strategy, self.history = model, strategy, history
         self.layers = layers = LayersInUse(model, history.latent) if strategy.fine_tuner else None
-        self.loop = Loop(layers or model, strategy, seed)
-        self.context, self.state = self.loop.context, DriverState()
+        rng, self.state = np.random.default_rng(seed), DriverState()
+        self.context = Context(layers or model, strategy.infer, strategy.memory, rng)
+        enough = ENOUGH_EXAMPLES if strategy.protect_until is None else strategy.protect_until
+        self.protection = Protection(model, self.context, enough)
+        self.loop = Loop(strategy, self.context, self.protection)
         if layers:
             self.context.inputs_of = lambda examples: np.array(layers.features(examples))
         self.calibration = Calibration(model.spec.unknown_distance)
@@ -92,6 +97,19 @@ class Driver:
         """Start from a model that knows these classes, and from examples that it learned them on."""
         self.history.append(exemplars)
         self.loop.prime(known, exemplars)
+
+    def inherit(self, owners: Mapping[int, int]) -> None:
+        """Say which class's slot each pretrained row of the head stands for, if any still does."""
+        protection = self.protection
+        protection.owners = owners
+        if self.strategy.protect_until and not protection.state.applies and protection.lacking():
+            protection.state.applies = protection.has_initial_layers(self._weights)
+
+    def _restore_protected_layers(self) -> None:
+        """The examples that let them train may have been taken back."""
+        protection = self.protection
+        if protection.in_force() and not protection.has_initial_layers(self._weights):
+            self.set_weights(protection.initial_weights)
 
     def waiting(self) -> list[Example]:
         """The examples that the next training will be the first to see."""
@@ -207,6 +225,7 @@ class Driver:
     def _train(self, alarm: Alarm) -> Steps:
         context, state = self.context, self.state
         known, ids = set(context.state.trained), [e.id for e in context.state.postponed]
+        self._restore_protected_layers()
         self.training, by_sgd = True, False
         with self.while_training():
             for _ in self.loop.train(alarm):
@@ -281,17 +300,23 @@ class Driver:
         self._keep_weights(self.context.model.get_state())
 
     def head(self) -> Head | None:
-        """The closed-form head over every label so far, which needs no training to be up to date."""
-        closed_form = self.loop.closed_form()
-        return closed_form.fit() if closed_form else None
+        """The head over every label so far, if it needs no training to be up to date."""
+        self._restore_protected_layers()
+        return self.loop.head()
 
     def classifier(self, class_ids: Mapping[int, int], head: Head | None = None) -> Classifier:
         """What to predict with now, or with another `head`. `class_ids` are by slot."""
+        head = head or self.head()
         weights, slots = self._weights, list(self.context.state.trained)
-        if head := head or self.head():
+        if head:
             kernel, bias = weights[HEAD_KERNEL].copy(), weights[HEAD_BIAS].copy()
             kernel[:, head.slots], bias[head.slots] = head.kernel, head.bias
             weights, slots = weights | {HEAD_KERNEL: kernel, HEAD_BIAS: bias}, head.slots
+        by_id = {class_ids[slot]: slot for slot in slots}
+        # An image of a class without examples is unlike them all, so none can be called unknown.
+        if lacking := [class_ids[slot] for slot in self.protection.lacking() if slot in slots]:
+            protected = lacking if self.protection.in_force() else []
+            return Classifier(weights, by_id, self.calibration.familiarity([], []), 1.0, protected)
         examples, tuner = self._exemplars.sample(self.state.newest), self.strategy.fine_tuner
         features, temperature = self._exemplars.features(examples), 1.0
         if self.layers and self.fine_tuning_progress():  # which leaves no memory to spare
@@ -301,10 +326,11 @@ class Driver:
             held = tuner.state.held if tuner else {}
             temperature = self.calibration.temperature(closed_form, examples, features, held)
         familiarity = self.calibration.familiarity(examples, features)
-        return Classifier(weights, {class_ids[s]: s for s in slots}, familiarity, temperature)
+        return Classifier(weights, by_id, familiarity, temperature)
 
     def _stateful(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {"driver": self, "calibration": self.calibration}
+        own["protection"] = self.protection
         return self.loop.stateful() | own | ({"layers": self.layers} if self.layers else {})
 
     def checkpoint(self) -> dict[str, Any]:

@@ -163,7 +163,8 @@ class Learner:
 
     def status(self) -> dict[str, Any]:
         """What `edge-cl status --json` prints."""
-        return status_of(self._store)
+        current = self._session.predictor.current
+        return status_of(self._store, current[0].protected if current else ())
 
     def examples(self, label: str | None = None) -> list[StoredExample]:
         """The stored examples of one class or of all, newest first within each."""

@@ -1,5 +1,6 @@
 """What `edge-cl status --json` prints."""
 
+from collections.abc import Collection
 from typing import Any
 
 from edge_cl.state import latents
@@ -7,11 +8,13 @@ from edge_cl.state.labels import DELETED, RETIRED
 from edge_cl.state.store import Store
 
 
-def status_of(store: Store) -> dict[str, Any]:
+def status_of(store: Store, protected: Collection[int]) -> dict[str, Any]:
+    """`protected` are class ids."""
     with store.database.transaction(write=False):
         manifest, snapshots = store.bundle().manifest, store.snapshots.all()
         return {
             "classes": store.examples.counts(),
+            "protected_classes": [c.name for c in store.classes.all() if c.id in protected],
             "max_classes": manifest.max_classes,
             "network": manifest.network,
             "input": "x".join(map(str, manifest.input_shape)),

@@ -66,7 +66,7 @@ class Worker:
         self._dormant: dict[int, int] = {}
         """By slot, the classes that are gone, and whose rows the head still has for an undo."""
         self._unsaved_since: float | None = None
-        self._unpublished = self._retrain = False
+        self._unpublished = self._retrain = self._told_of_protection = False
         resumed = self._resume()
         self._saved_revision = self._checked_revision = self.history.revision
         self.history.restore_features()
@@ -160,13 +160,14 @@ class Worker:
         store, history, driver = self.store, self.history, self.driver
         with store.database.transaction(write=False):
             classes, edited = store.classes.all(), store.examples.edited(self._checked_revision)
-            self._checked_revision = store.examples.revision()
+            self._checked_revision, owners = store.examples.revision(), store.classes.owners()
         before, now = history.class_ids, {stored.slot: stored.id for stored in classes}
         gone = {slot for slot in before if now.get(slot) != before[slot]}
         self._dormant |= {slot: before[slot] for slot in gone & driver.context.state.trained.keys()}
         new = [slot for slot in now if before.get(slot) != now[slot]]
         back = [slot for slot in new if self._dormant.pop(slot, None) == now[slot]]
-        history.class_ids, driver.loop.pretrained = now, {c.slot for c in classes if c.pretrained}
+        history.class_ids = now
+        driver.inherit(owners)
         if not (gone or back or edited):
             return False
         waiting = {example.id for example in driver.waiting()}
@@ -249,6 +250,16 @@ class Worker:
         self.classifier = self.driver.classifier(self.history.class_ids, head)
         self._unpublished = False
         self._publish(self.classifier)
+        self._tell_of_protection()
+
+    def _tell_of_protection(self) -> None:
+        """Once when something is taught beside classes that lack examples."""
+        driver, told = self.driver, self._told_of_protection
+        lacking = driver.protection.lacking() if driver.context.state.seen else []
+        self._told_of_protection = bool(lacking)
+        if lacking and not told and (driver.strategy.trainer or driver.strategy.head):
+            names = [stored.name for stored in self.store.classes.all() if stored.slot in lacking]
+            log.warning("%s", driver.protection.notice(names))
 
     def keep_quota(self, incoming_bytes: int = 0) -> None:
         """An image goes only once a crash could not lose what it taught."""

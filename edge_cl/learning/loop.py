@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from edge_cl.learning.batches import Removal, Scored
-from edge_cl.learning.closed_form import ClosedForm
+from edge_cl.learning.closed_form import ClosedForm, Head
 from edge_cl.learning.context import Context
 from edge_cl.learning.fine_tuning import FineTuner
 from edge_cl.learning.memories import Memory
 from edge_cl.learning.parts import Alarm, Stateful, Trainer, Training, Trigger
+from edge_cl.learning.protection import Protection
 from edge_cl.learning.retirement import Retirement
 from edge_cl.records import Array, Batch, Example, Inference, Model
 
@@ -23,8 +22,9 @@ class Strategy:
 
     A closed-form `head` takes the trainer's place whenever it has examples of every class. With
     neither, nothing is learned. A `fine_tuner` trains the layers under that head, now and then.
-    A `per_example` strategy decides after each example, so batch
-    sizes do not matter to it. One that is not `storable` predicts with more than the model.
+    With `protect_until`, pretrained classes are protected until each has that many examples.
+    A `per_example` strategy decides after each example, so batch sizes do not matter to it.
+    One that is not `storable` predicts with more than the model.
     """
 
     trigger: Trigger
@@ -34,6 +34,7 @@ class Strategy:
     head: ClosedForm | None = None
     retirement: Retirement | None = None
     fine_tuner: FineTuner | None = None
+    protect_until: int | None = None
     per_example: bool = False
     sees_future: bool = False
     storable: bool = True
@@ -43,11 +44,8 @@ class Strategy:
 
 
 class Loop:
-    def __init__(self, model: Model, strategy: Strategy, seed: int = 0) -> None:
-        self.strategy = strategy
-        self.context = Context(model, strategy.infer, strategy.memory, np.random.default_rng(seed))
-        self.pretrained: set[int] = set()
-        """The classes that the model came knowing."""
+    def __init__(self, strategy: Strategy, context: Context, protection: Protection) -> None:
+        self.strategy, self.context, self.protection = strategy, context, protection
 
     def observe(self, scored: Scored) -> Alarm | None:
         """Postpone the examples, and say whether a training is due."""
@@ -67,8 +65,8 @@ class Loop:
         steps, loss = 0, None
         new = sorted({example.label for example in state.postponed} - state.trained.keys())
         state.trained |= dict.fromkeys(new, 0)
-        if head := self.closed_form():
-            context.set_head(*head.fit())
+        if head := self.head():
+            context.set_head(*head)
         elif trainer:
             if new:
                 trainer.add_classes(new, context)
@@ -82,11 +80,18 @@ class Loop:
         )
         state.postponed = []
 
+    def head(self) -> Head | None:
+        """The head over every label so far, if it needs no SGD to be up to date."""
+        if self.protection.in_force():
+            return self.protection.head()
+        closed_form = self.closed_form()
+        return closed_form.fit() if closed_form else None
+
     def closed_form(self) -> ClosedForm | None:
-        """The closed-form head, unless it would drop a pretrained class that has no examples."""
-        head = self.strategy.head
-        covers = head and self.pretrained <= head.moments.counts.keys()
-        return head if covers or not self.strategy.trainer else None
+        """The closed-form head, unless it would do a pretrained class harm for lack of examples."""
+        head, protection = self.strategy.head, self.protection
+        covers = head and set(protection.owners.values()) <= head.moments.counts.keys()
+        return head if (covers and not protection.in_force()) or not self.strategy.trainer else None
 
     def _remember(self, scored: Scored) -> None:
         strategy = self.strategy
@@ -98,7 +103,7 @@ class Loop:
 
     def prime(self, known: Sequence[int], exemplars: Sequence[Example]) -> None:
         """Start from a model that knows these classes, and from examples that it learned them on."""
-        self.pretrained, trained = set(known), self.context.state.trained
+        trained = self.context.state.trained
         trained |= dict.fromkeys(known, 0)
         for start in range(0, len(exemplars), 256):
             self._remember(self.context.score(Batch(exemplars[start : start + 256])))

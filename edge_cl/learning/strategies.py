@@ -77,6 +77,7 @@ def _auto(s: Settings, spec: ModelSpec) -> Strategy:
         head if closed else None,
         Retirement() if s.auto.detect_drift and s.auto.retire else None,
         FineTuner(s.fine_tuning, head) if two_speeds else None,
+        protect_until=s.auto.protect_until,
         per_example=True,
     )
 

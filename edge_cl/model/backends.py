@@ -19,6 +19,7 @@ from edge_cl.records import (
     Array,
     Inference,
     ModelSpec,
+    Pretrained,
     Step,
     Weights,
     without_velocities,
@@ -201,6 +202,9 @@ class BundleModel:
             )
             for t in tensors
         }
+
+    def pretrained(self) -> Pretrained:
+        return self.bundle.pretrained()
 
     def feature_extractor(self, weights: Mapping[str, Array]) -> Callable[[Array], Array]:
         """A function from latents (n, d) to their float32 features (n, f) under these weights.

@@ -21,6 +21,7 @@ from edge_cl.records import (
     VELOCITY,
     Array,
     ModelSpec,
+    Pretrained,
     Weights,
 )
 
@@ -129,6 +130,18 @@ class Bundle:
             with np.load(path, allow_pickle=False) as arrays:
                 return arrays["images"], arrays["labels"]
         return np.zeros((0, *self.manifest.input_shape), np.uint8), np.zeros(0, np.int64)
+
+    def pretrained(self) -> Pretrained:
+        def read(role: str, key: str) -> Array:
+            if not (path := self.role(role)):
+                return np.zeros(0, np.int64)
+            with np.load(path, allow_pickle=False) as arrays:
+                return np.asarray(arrays[key])
+
+        with_exemplars = frozenset(read("exemplars", "labels").tolist())
+        return Pretrained(
+            with_exemplars, read("synthetic", "features"), read("synthetic", "labels")
+        )
 
     def first_head(self) -> Weights | None:
         """The head's first weights, if the bundle has them in place of a `model.tflite`."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_cl.records import Array, Inference, ModelSpec, Step, TunableModel, Weights
+from edge_cl.records import Array, Inference, ModelSpec, Pretrained, Step, TunableModel, Weights
 
 
 @dataclass
@@ -53,6 +53,9 @@ class Meter:
 
     def initial_weights(self) -> Weights:
         return self.inner.initial_weights()
+
+    def pretrained(self) -> Pretrained:
+        return self.inner.pretrained()
 
     def feature_extractor(self, weights: Mapping[str, Array]) -> Callable[[Array], Array]:
         extract = self.inner.feature_extractor(weights)

@@ -30,6 +30,7 @@ class MeteredDriver:
 
     def prime(self, known: int) -> None:
         with self.learning.running():
+            self.driver.inherit({slot: slot for slot in range(known)})
             self.driver.prime(range(known), self.feed.exemplars())
 
     def observe(self, step: int) -> Work:

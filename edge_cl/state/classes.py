@@ -114,6 +114,15 @@ class Classes:
             if Meta(self.database).get("classes_checksum") not in (None, self._checksum()):
                 raise self.database.damaged("its table of classes has changed")
 
+    def owners(self) -> dict[int, int]:
+        """By a row of the bundle's head, the slot of the live class that it stands for now."""
+        sql = """WITH RECURSIVE chain(bundle_slot, uid) AS (
+                SELECT bundle_slot, uid FROM classes WHERE bundle_slot IS NOT NULL
+                UNION SELECT chain.bundle_slot, merged_into FROM chain JOIN classes USING (uid)
+            )
+            SELECT chain.bundle_slot, slot FROM chain JOIN classes USING (uid) WHERE live"""
+        return dict(self.database.rows(sql))
+
     def base_slots(self) -> dict[str, int]:
         """By a class's uid, the slot that its share of the fixed base belongs to now."""
         sql = """SELECT own.uid, owner.slot FROM classes own

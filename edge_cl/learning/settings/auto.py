@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from edge_cl.config import Count, Momentum, Positive, Section, Share
+from edge_cl.learning.protection import ENOUGH_EXAMPLES
 
 
 class FineTuningSettings(Section):
@@ -23,6 +24,7 @@ class AutoSettings(Section):
     retire: bool = True
     false_alarm_every: Annotated[int, Field(ge=10, le=1_000_000_000)] = 1000
     corrections: Count = 12
+    protect_until: Annotated[int, Field(ge=0, le=1_000_000)] = ENOUGH_EXAMPLES
     shrinkage: Positive = 0.25
     correct_bias: bool = True
     max_rate: Positive = 0.1
