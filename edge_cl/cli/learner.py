@@ -260,6 +260,9 @@ def export(
             metavar="DIR", help="New photos, on which to compare a quantised export with floats."
         ),
     ] = None,
+    rgb: Annotated[
+        bool, Option("--rgb", help="Let a grey model take colour images, as MediaPipe demands.")
+    ] = False,
 ) -> None:
     """Write what was learned as a plain TFLite model."""
     from edge_cl.data.folders import files_under
@@ -269,7 +272,7 @@ def export(
         raise EdgeCLError(f"--check {check}: expected a folder of photos, found none.")
     with open_state(state) as learner:
         written = learner.export(
-            out, int8=int8, full_integer=full_integer, unknown=unknown, check=photos
+            out, int8=int8, full_integer=full_integer, unknown=unknown, check=photos, rgb=rgb
         )
     size = written.model.stat().st_size / 1e6
     print(

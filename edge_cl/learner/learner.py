@@ -134,11 +134,13 @@ class Learner:
         full_integer: bool = False,
         unknown: bool = False,
         check: Iterable[ImageSource] = (),
+        rgb: bool = False,
     ) -> Export:
         """Write `model.tflite` and `labels.txt` into the folder `out`.
 
         `unknown` adds a last class for what `predict` gives no label. `check` takes photos that
         were never taught, on which to compare an `int8` or `full_integer` model with the float one.
+        With `rgb`, a grey model takes three channels, as MediaPipe demands.
         """
         predictor, store = self._session.predictor, self._store
         if predictor.current is None:
@@ -159,6 +161,7 @@ class Learner:
             "full-integer" if full_integer else "int8" if int8 else "float",
             UnknownRule(familiarity.exemplars, familiarity.threshold) if unknown else None,
             [to_pixels(image, shape) for image in check],
+            rgb,
         )
 
     def status(self) -> dict[str, Any]:

@@ -204,6 +204,8 @@ def export(
         )
     if adds_colour:
         content = with_rgb_input(content)
+    elif bundle.manifest.input_shape[2] == 1:
+        log.info("This model takes grey images, which MediaPipe refuses. For that, pass --rgb.")
     labels = "".join(f"{name}\n" for name in names).encode()
     write_file(out / MODEL_FILE, _with_labels(content, labels))
     write_file(out / LABELS_FILE, labels)
