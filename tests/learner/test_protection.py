@@ -14,7 +14,7 @@ from edge_cl.learning.protected_head import fit_protected_head
 from edge_cl.model.bundle import STARTER, Bundle
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, Pretrained
 from edge_cl.state.store import Store
-from tests.clothes import clothes, close_to, lesson, probes, scores, share_called
+from tests.clothes import close_to, clothes, lesson, probes, scores, share_called
 from tests.pictures import edge_cl
 
 OWN = ["trouser", "sneaker", "coat"]
