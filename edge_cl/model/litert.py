@@ -77,6 +77,8 @@ class Interpreter:
         self, model: Path | bytes, threads: int | None = None, in_order: bool = False
     ) -> None:
         module = _interpreter_module()
+        if isinstance(model, Path) and sys.platform == "win32":
+            model = model.read_bytes()  # a mapped file could not be deleted or renamed there
         source: dict[str, Any] = (
             {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
         )
