@@ -44,7 +44,7 @@ def bundle_of(state):
 
 
 def test_the_help_names_the_ready_models_and_the_default():
-    assert MODEL_HELP.startswith(", ".join(ready.READY_MODELS) + ", or")
+    assert MODEL_HELP.startswith(", ".join(ready.READY_MODELS) + ", a bundle")
     assert f"default {ready.DEFAULT_MODEL}." in " ".join(run("learn --help").split())
 
 

@@ -15,7 +15,7 @@ from keras import layers
 
 from edge_cl import Learner
 from edge_cl.builder.build import Recipe, build
-from edge_cl.model import manifest
+from edge_cl.model import manifest, tflite_backbone
 from edge_cl.state import schema
 
 ROOT = Path(__file__).parents[1]
@@ -92,6 +92,23 @@ def write_used_state(bundle: Path, state: Path, strategy: str, quota_mb: float) 
     (state / "expected.json").write_text(json.dumps(expected))
 
 
+def write_joined_states(folder: Path) -> None:
+    """Bundles of other converters' graphs, with two protected classes of their own or three."""
+    keras.utils.set_random_seed(0)
+    foreign = layers.Conv2D(8, 3, 2, groups=2, activation="relu", trainable=False)
+    frozen = [keras.Input((16, 16, 3)), layers.Conv2D(4, 1, trainable=False), foreign]
+    top = [layers.GlobalAveragePooling2D(), layers.Dense(16, activation="relu"), layers.Dense(2)]
+    keras.Sequential(frozen + top).save(source := folder / "foreign.keras")
+    recipe = Recipe(str(source), max_classes=8, labels="ab", saved_model=False)
+    tflite = ROOT / "tests/model/tflite/uint8.tflite"
+    for kind, write in (
+        ("keras", lambda out: build(recipe, out)),
+        ("tflite", lambda out: tflite_backbone.write_bundle(tflite, out, labels="abc")),
+    ):
+        if not (state := RELEASED / f"joined-{manifest.JOINED_FORMAT_VERSION}-{kind}").exists():
+            write_state(write(folder / kind).folder, state)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         tiny_network().save(source := Path(folder, "tiny.keras"))
@@ -103,6 +120,7 @@ def main() -> None:
                 shutil.move(build(recipe, Path(folder, kind)).folder, bundle)
             if not state.exists():
                 write_state(bundle, state)
+        write_joined_states(Path(folder))
     head, deep = (RELEASED / f"bundle-{manifest.FORMAT_VERSION}-{k}" for k in ("head", "deep"))
     for kind, bundle, strategy, quota_mb in (
         ("closed-form", head, "auto", 0.1),

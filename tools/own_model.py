@@ -1,4 +1,4 @@
-"""Measure how a user's own Keras model keeps its classes: the figures of docs/own-model.md.
+"""Measure how a user's own Keras model keeps its classes: the figures of docs/auto.md.
 
     python tools/own_model.py DATA --new NAME NAME [--network dense] [--seeds 0 1 2] [--validate]
 

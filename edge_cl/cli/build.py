@@ -75,7 +75,8 @@ def build(
         str | None, Option("--input", metavar="HxWxC", help="The images' size.")
     ] = None,
     max_classes: Annotated[
-        int | None, Option(min=1, max=10_000, help="Room for classes; by default 100.")
+        int | None,
+        Option(min=1, max=10_000, help="Room for classes; by default 100, or more for a .tflite."),
     ] = None,
     trainable: Annotated[
         Trainable | None,

@@ -186,8 +186,9 @@ def make_strategy(name: str, settings: Settings, spec: ModelSpec) -> Strategy:
         return _plugin(row, settings)
     if not update_rules_for([name]) <= spec.update_rules:
         raise EdgeCLError(
-            f"This bundle lacks the training step that '{row}' needs. Build it again, adding this "
-            f"to its options: edge-cl build NETWORK --out BUNDLE --for-strategy {row}"
+            f"This bundle lacks the training step that '{row}' needs. Build it again from a Keras "
+            "model or a network's name, adding this option: "
+            f"edge-cl build NETWORK --out BUNDLE --for-strategy {row}"
         )
     if row == "oddl" and not spec.pixel_shape:
         raise EdgeCLError("oddl's VAEs model pixels. Build the bundle with --trainable all.")

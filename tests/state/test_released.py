@@ -156,3 +156,16 @@ def test_one_that_cannot_be_written_is_read_as_it_is(tmp_path, monkeypatch, erro
             learn_more(learner)
     other_writer.release()
     assert (state / "state.db").read_bytes() == before
+
+
+@pytest.mark.parametrize(("kind", "own"), [("keras", "ab"), ("tflite", "abc")])
+def test_a_joined_bundle_with_protected_classes_opens_whole(kind, own, tmp_path):
+    state = shutil.copytree(ROOT / f"tests/released/joined-2-{kind}", tmp_path / kind)
+    expected = json.loads((state / "expected_scores.json").read_text())
+    with Learner.open(state, threads=1) as learner:
+        found = learner.predict(pictures("red", 1, seed=1)[0]).scores
+        assert [found] == close_to([expected], 0.05 if kind == "tflite" else 1e-4)  # integers
+        learner.learn(pictures("purple", 4), "purple")
+        assert learner.status()["protected_classes"] == list(own)
+        classes = learner.export(tmp_path / "out").classes
+        assert sorted(classes) == sorted([*expected, "purple"])

@@ -18,6 +18,7 @@ from edge_cl.device.service.config import load_config
 from edge_cl.device.service.sources import is_path
 from edge_cl.errors import EdgeCLError
 from edge_cl.files import on_a_full_disk
+from edge_cl.learning import plugins
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import checksum
 from edge_cl.model.runtime_ops import check_bundle_ops
@@ -96,6 +97,11 @@ def pack(
     open_model(payload.bundle, board.backend)  # only checks that the backend can run it
     runtime = board.systems[system.name]
     check_bundle_ops(payload.bundle, runtime + system.runtimes[runtime])
+    if payload.strategy in plugins.installed():
+        log.warning(
+            "The package of the strategy '%s' is not packed. Install it on the board.",
+            payload.strategy,
+        )
     out.parent.mkdir(parents=True, exist_ok=True)
     with (
         on_a_full_disk(out),
