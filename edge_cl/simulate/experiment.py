@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -161,7 +162,7 @@ def _flat(sweep: Any, prefix: str = "") -> Any:
 
 def _sweepable(sweep: dict[str, list[Any]]) -> dict[str, list[Any]]:
     for key, values in sweep.items():
-        if not re.fullmatch(r"stream\.\w+|settings(\.\w+){2,4}", key):
+        if not re.fullmatch(r"stream\.\w+|settings(\.[\w+-]+){2,4}", key):
             raise ValueError(
                 "expected keys like 'stream.epochs' and 'settings.sgd.learning_rate', "
                 f"found '{key[:60]}'."
@@ -256,7 +257,8 @@ class Experiment(Section):
             swept = {"settings": changes.get("settings", {})}  # it wins over a contender's own
             changes["strategy"] = [merged(contender, swept) for contender in contenders]
             variant = validate(Experiment, merged(base, changes), source)
-            typed = {key: reduce(getattr, key.split("."), variant) for key in self.sweep}
+            dumped = variant.model_dump(include={"stream", "settings"})
+            typed: Swept = {key: reduce(getitem, key.split("."), dumped) for key in self.sweep}
             if any(typed == earlier for earlier, _ in found):
                 raise EdgeCLError(f"{source}: 'sweep' gives {typed} twice. List each value once.")
             found.append((typed, variant))
