@@ -13,7 +13,9 @@ from edge_cl.records import Array, Pretrained
 
 _STAND_INS, _DRAWS, _LEAST_DRAWS_PER_CLASS = 800, 400, 10
 _STAND_IN_SPREAD, _TAUGHT_SPREAD = 1.2, 0.3  # times the taught examples' spread
-_SYNTHETIC_WEIGHT, _GUESSED_WEIGHT = 1.8, 3.0  # of an own class, against 1 for a taught one
+_STAND_IN_WEIGHT = 1.8  # of an own class, against 1 for a taught one
+_NEIGHBOURS = 8  # own classes that a new one competes with, however many there are
+_CAUTION_IF_GUESSED = 0.9  # logits off a new class
 _STAND_IN_WORTH = 4  # in real examples
 _DECAY = 3.5e-3
 _MAX_ITERATIONS = 80
@@ -32,22 +34,25 @@ def fit_protected_head(
         return head
 
     rng = np.random.default_rng(0)
-    anchors, strength = _anchors(own, pretrained, features)
+    anchors, caution = _anchors(own, pretrained, features)
     stand_ins = _stand_ins(anchors, features, labels, rng)
     answers = _softmax(stand_ins @ own.kernel + own.bias) @ owned
     drawn, drawn_labels = _like_taught(features, labels, rng)
     taught, counts = np.equal.outer(drawn_labels, slots), np.equal.outer(labels, slots).sum(0)
     # An own class's weight passes from its stand-ins to its examples as these come.
     lacking = np.where(owned.any(0), _STAND_IN_WORTH / (_STAND_IN_WORTH + counts), 0.0)
+    neighbours = min(len(owned), _NEIGHBOURS)
     weights = np.concatenate(
         [
             taught @ ((1 - lacking) / np.maximum(taught.sum(0), 1)),
-            answers @ lacking * strength * len(owned) / len(stand_ins),
+            answers @ lacking * _STAND_IN_WEIGHT * neighbours / len(stand_ins),
         ]
     )
     inputs, targets = np.concatenate([drawn, stand_ins]), np.concatenate([taught, answers])
-    decay = _DECAY * float(lacking[owned.any(0)].mean())
-    return _regressed(head, (counts > 0) | (owned.sum(0) > 1), inputs, targets, weights, decay)
+    doubt, free = float(lacking[owned.any(0)].mean()), (counts > 0) | (owned.sum(0) > 1)
+    head = _regressed(head, free, inputs, targets, weights, doubt * _DECAY)
+    caution += np.log(_NEIGHBOURS / neighbours) / 2  # of few own classes, each is more to lose
+    return head._replace(bias=head.bias - doubt * caution * ~owned.any(0))
 
 
 def _length(rows: Array) -> Array:
@@ -55,14 +60,14 @@ def _length(rows: Array) -> Array:
 
 
 def _anchors(own: Head, pretrained: Pretrained, features: Array) -> tuple[Array, float]:
-    """Where the own classes are thought to lie, as far out as the taught examples; and their weight."""
+    """Where the own classes are thought to lie, as far out as the taught examples; and a caution."""
     anchors = pretrained.synthetic[np.isin(pretrained.synthetic_labels, own.slots)]
-    weight, length = _SYNTHETIC_WEIGHT, _length(features).mean()
+    caution, length = 0.0, _length(features).mean()
     if not len(anchors):  # a cruder guess: along each row, from a typical point
         rows, typical = own.kernel.T - own.kernel.mean(1), features.mean(0)
         anchors = (typical + typical.mean()) / 2 + 0.4 * length * rows / _length(rows)
-        anchors, weight = np.maximum(anchors, min(0, features.min())), _GUESSED_WEIGHT
-    return anchors / _length(anchors) * length, weight
+        anchors, caution = np.maximum(anchors, min(0, features.min())), _CAUTION_IF_GUESSED
+    return anchors / _length(anchors) * length, caution
 
 
 def _spread(features: Array, labels: Array, count: int, rng: np.random.Generator) -> Array:

@@ -62,7 +62,9 @@ def test_a_new_class_leaves_the_own_ones(opened, caplog):
         assert delivered(learner, OWN) >= before - 0.05
         learner.learn(clothes("bag", 10), "bag")
         assert delivered(learner, OWN) >= before - 0.05
-        assert delivered(learner, ["bag"]) >= 0.5
+        assert delivered(learner, ["bag"]) > 0.3
+        learner.learn(*lesson(OWN, 3))
+        assert delivered(learner, OWN) >= before - 0.05 and delivered(learner, ["bag"]) > 0.6
         assert sorted(learner.status()["protected_classes"]) == sorted(OWN)
     (notice,) = [message for message in caplog.messages if "layers stay fixed" in message]
     assert all(name in notice for name in OWN) and "bag" not in notice
@@ -168,3 +170,16 @@ def test_rows_without_examples_never_move(classes, labels, scale):
     assert head.slots == sorted({*slots, *labels}) and np.isfinite(head.kernel).all()
     untaught = [slot for slot in slots if slot not in labels]
     np.testing.assert_array_equal(head.kernel[:, untaught], own.kernel[:, untaught])
+
+
+@pytest.mark.parametrize("classes", [8, 1000])
+def test_many_own_classes_do_not_crowd_a_new_one_out(classes):
+    rng, slots = np.random.default_rng(0), list(range(classes))
+    means = rng.normal(size=(classes + 1, 64))
+    own, labels = Head(slots, means[:-1].T / 8, np.zeros(classes)), np.array(slots)
+    features = means[-1] + rng.normal(0, 1.2, (110, 64))
+    pretrained = Pretrained(frozenset(), means[:-1], labels)
+    owners = dict(zip(slots, slots, strict=True))
+    head = fit_protected_head(own, owners, pretrained, features[:10], np.full(10, classes))
+    assert np.mean((features[10:] @ head.kernel + head.bias).argmax(1) == classes) > 0.6
+    np.testing.assert_array_equal((means[:-1] @ head.kernel + head.bias).argmax(1), labels)
