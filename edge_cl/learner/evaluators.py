@@ -1,20 +1,21 @@
 """Running a STATE's classifier, or an export, over labelled images."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from edge_cl.data.images import ImageSource, to_pixels
 from edge_cl.errors import EdgeCLError, ImageError
 from edge_cl.learner.evaluation import Answer, Evaluation
 from edge_cl.learner.intake import Progress
-from edge_cl.learner.prediction import Prediction, SharedPredictor, judged
+from edge_cl.learner.prediction import Prediction, SharedPredictor
+from edge_cl.learning.familiarity import FAMILIAR
 from edge_cl.model.exported import ExportedModel
 
 STRICTNESSES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0, 4.0)
-_AT_ONCE = 256  # images whose scores and features are held
 
 Labelled = Sequence[tuple[ImageSource, str]]
-Rejudge = Callable[[Sequence[Prediction]], Mapping[float, Sequence[str | None]]]
-"""By strictness, the labels that some predictions would have had."""
+Rejudge = Callable[[Prediction], Mapping[float, str | None]]
+"""By strictness, the label that a prediction would have had."""
 
 
 def evaluate_state(
@@ -24,14 +25,14 @@ def evaluate_state(
     classifier, classes = predictor.current or (None, {})
     shape = predictor.bundle.manifest.input_shape
 
-    def rejudge(predictions: Sequence[Prediction]) -> dict[float, list[str | None]]:
+    def rejudge(prediction: Prediction) -> dict[float, str | None]:
         if classifier is None:
             return {}
-        labels = {}
-        for other in sorted({*STRICTNESSES, strictness}):
-            changed = classifier.with_unknown(0.0, other)
-            labels[other] = [judged(changed, p.scores, p.features).label for p in predictions]
-        return labels
+        nearest = (own := classifier.familiarity).nearest(prediction.features)
+        return {
+            x: prediction.best if replace(own, strictness=x).at(nearest) >= FAMILIAR else None
+            for x in sorted({*STRICTNESSES, strictness})
+        }
 
     answers, skipped = _answers(
         lambda image: predictor.predict(to_pixels(image, shape)), rejudge, labelled, progress
@@ -51,7 +52,7 @@ def evaluate_export(
         # Where "unknown" leaves every class at zero, none of them is the top one.
         return Prediction(label, scores[best], scores, best if scores[best] else label)
 
-    answers, skipped = _answers(predict, lambda predictions: {}, labelled, progress)
+    answers, skipped = _answers(predict, lambda prediction: {}, labelled, progress)
     return Evaluation(answers, set(model.classes), None, skipped)
 
 
@@ -63,21 +64,17 @@ def _answers(
 ) -> tuple[list[Answer], list[str]]:
     """Also says why each unreadable image was skipped."""
     answers, skipped = [], []
-    for start in range(0, len(labelled), _AT_ONCE):
-        read = []
-        for done, (image, truth) in enumerate(labelled[start : start + _AT_ONCE], start + 1):
-            try:
-                read.append((image, truth, predict(image)))
-            except ImageError as error:
-                skipped.append(str(error))
-            if progress:
-                progress(done, len(labelled))
-        others = rejudge([prediction for _, _, prediction in read])
-        for row, (image, truth, p) in enumerate(read):
-            labels = {strictness: column[row] for strictness, column in others.items()}
+    for done, (image, truth) in enumerate(labelled, 1):
+        try:
+            p = predict(image)
+        except ImageError as error:
+            skipped.append(str(error))
+        else:
             answers.append(
-                Answer(image, truth, p.label, p.confidence, p.best, _in_top_3(p, truth), labels)
+                Answer(image, truth, p.label, p.confidence, p.best, _in_top_3(p, truth), rejudge(p))
             )
+        if progress:
+            progress(done, len(labelled))
     if not answers:
         raise EdgeCLError(f"There is no readable image to evaluate. {' '.join(skipped[:3])}")
     return answers, skipped

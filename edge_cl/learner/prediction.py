@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_cl.learner.classifier import Classifier
+from edge_cl.learning.familiarity import FAMILIAR
 from edge_cl.model.bundle import Bundle
 from edge_cl.model.predictor import Predictor
 from edge_cl.records import Array, Weights
@@ -45,7 +46,7 @@ def judged(classifier: Classifier, scores: dict[str, float], features: Array) ->
     odds = np.array(list(scores.values())) ** (1 / classifier.temperature)
     # A softmax over one class is always 1, which is no evidence.
     top = float(odds.max() / odds.sum()) if len(scores) > 1 else _ONE_CLASS_CEILING
-    label, confidence = (best, top) if familiarity >= 0.5 else (None, familiarity * top)
+    label, confidence = (best, top) if familiarity >= FAMILIAR else (None, familiarity * top)
     return Prediction(label, confidence, scores, best, familiarity, features)
 
 

@@ -11,6 +11,8 @@ from edge_cl.records import Array, Example
 
 DEFAULT_DISTANCE = 0.07
 """The least distance at which an image is unknown, for a backbone without a measured one."""
+FAMILIAR = 0.5
+"""The familiarity under which an image is unknown."""
 _DUPLICATE = 0.002
 _WIDEST = 1.4  # times a measured distance, or strangers would pass
 _FIRST_EXAMPLES = 10
@@ -77,10 +79,16 @@ class Familiarity:
     def _rows(self) -> Array:
         return unit_vectors(np.array(self.exemplars))
 
-    def __call__(self, features: Array) -> float:
-        """From 0 to 1, and a half at the threshold. With no exemplars to compare with, 1."""
+    def nearest(self, features: Array) -> float:
+        """The cosine distance to the nearest exemplar. With none to compare with, 0."""
         if not len(self.exemplars):
-            return 1.0
+            return 0.0
         # einsum, because the threads of a BLAS call would spin on the interpreter's cores
-        distance = 1 - float(np.einsum("nf,f->n", self._rows, unit_vectors(features)).max())
-        return 1 / (1 + (max(distance, 0.0) / self.threshold) ** 16)
+        return max(1 - float(np.einsum("nf,f->n", self._rows, unit_vectors(features)).max()), 0.0)
+
+    def at(self, nearest: float) -> float:
+        """From 0 to 1, and a half at the threshold."""
+        return 1 / (1 + (nearest / self.threshold) ** 16)
+
+    def __call__(self, features: Array) -> float:
+        return self.at(self.nearest(features))
