@@ -54,6 +54,12 @@ def suggest(found: str, known: Iterable[str]) -> str:
     return f"Expected one of: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
 
 
+def command_line(command: str, *arguments: str) -> str:
+    """An `edge-cl` command to paste into a shell, whatever its arguments hold or begin with."""
+    dashes = ["--"] if any(word.startswith("-") for word in arguments) else []
+    return shlex.join(["edge-cl", *command.split(), *dashes, *arguments])
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import a module that comes with an extra, or say how to install that extra."""
     try:

@@ -22,6 +22,15 @@ def class_name(label: object) -> str:
     return name
 
 
+def check_output_names(names: Sequence[str], outputs: int) -> None:
+    """`--labels` must name each of a model's outputs, unless it is left out."""
+    if names and (len(names) != outputs or len(set(names)) != outputs):
+        raise EdgeCLError(
+            f"--labels: expected {outputs} different names, one per output of the model, "
+            f"found {len(set(names))} among {len(names)}."
+        )
+
+
 def lookalikes(names: Iterable[str]) -> list[list[str]]:
     """The groups of names that differ only in case or spacing, like `Red apple` and `red_apple`."""
     groups: dict[str, list[str]] = {}

@@ -21,7 +21,7 @@ from edge_cl.errors import EdgeCLError, suggest
 from edge_cl.files import new_folder
 from edge_cl.model.backends import open_model
 from edge_cl.model.bundle import Bundle
-from edge_cl.names import class_name, listed
+from edge_cl.names import check_output_names, class_name, listed
 from edge_cl.records import Array, Weights
 
 log = logging.getLogger(__name__)
@@ -151,16 +151,6 @@ def _warn_of_forgetting(classes: Sequence[str], data: Dataset) -> None:
         )
 
 
-def _output_names(recipe: Recipe, outputs: int) -> list[str]:
-    names = [class_name(label) for label in recipe.labels]
-    if names and (len(names) != outputs or len(set(names)) != outputs):
-        raise EdgeCLError(
-            f"--labels: expected {outputs} different names, one per output of the model, "
-            f"found {len(set(names))} among {len(names)}."
-        )
-    return names
-
-
 def build(recipe: Recipe, out: Path, progress: Progress = lambda done, total: None) -> Bundle:
     """Write the bundle to `out`, whole or not at all."""
     with new_folder(out) as folder:
@@ -171,7 +161,8 @@ def build(recipe: Recipe, out: Path, progress: Progress = lambda done, total: No
         model, pixels = _keras_model(recipe, data)
         imported = keras_import.import_model(model, recipe.max_classes, recipe.input_shape, pixels)
         own_file = recipe.network not in NETWORKS
-        classes, exemplars = _output_names(recipe, imported.outputs), None
+        classes, exemplars = [class_name(label) for label in recipe.labels], None
+        check_output_names(classes, imported.outputs)
         if pixels is None:
             log.info(
                 "The model gets pixels as %s. If it expects others, pass --pixels.", imported.pixels

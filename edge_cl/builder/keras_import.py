@@ -12,12 +12,10 @@ from edge_cl.builder.keras_layers import read_layer
 from edge_cl.builder.keras_trace import Trace, Value, describe
 from edge_cl.builder.network import FOREIGN, INPUT, Network, Node, Shape, fuse
 from edge_cl.errors import EdgeCLError
-from edge_cl.model.pixel_ranges import PIXEL_RANGES
+from edge_cl.model.pixel_ranges import BYTE_SIZED, PIXEL_RANGES
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, Array
 
 log = logging.getLogger(__name__)
-
-_BYTE_SIZED = 30  # a divisor or mean above this is meant for pixels from 0 to 255
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ def _scales_its_input(trace: Trace) -> bool:
             break
         if node.op == "affine":
             scale, shift = (np.abs(node.attrs[part]).max() for part in ("scale", "shift"))
-            if scale < 1 / _BYTE_SIZED or shift > _BYTE_SIZED:
+            if scale < 1 / BYTE_SIZED or shift > BYTE_SIZED:
                 return True
     return False
 

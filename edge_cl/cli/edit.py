@@ -1,6 +1,5 @@
 """The `classes` and `examples` commands."""
 
-import shlex
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from typer import Argument, Option, Typer
 
 from edge_cl.cli.options import AsJson, State, Threads, open_state
 from edge_cl.cli.output import print_json, print_table, printable, progress_bars
+from edge_cl.errors import command_line
 
 classes = Typer(help="Rename, merge and delete classes.", no_args_is_help=True)
 examples = Typer(
@@ -80,9 +80,7 @@ def list_suspects(state: State, as_json: AsJson = False, threads: Threads = None
         rows = [(x.id, x.label, x.suggested, f"{x.score:.3f}", x.source) for x in found]
         print_table(("id", "label", "looks like", "score", "source"), rows, left=5)
         first = found[0]
-        arguments = [str(state), str(first.id), first.suggested]
-        dashes = ["--"] * any(word.startswith("-") for word in arguments)
-        command = shlex.join(["edge-cl", "examples", "relabel", *dashes, *arguments])
+        command = command_line("examples relabel", str(state), str(first.id), first.suggested)
         print("\nSome are only hard pictures, so look first: `examples write` names files by id.")
         print(f"To correct the first: {printable(command)}")
 

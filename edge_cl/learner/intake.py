@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from PIL import Image
 
 from edge_cl.data.archives import ZipPath
 from edge_cl.data.images import ImageSource, file_name
-from edge_cl.errors import EdgeCLError, ImageError
+from edge_cl.errors import EdgeCLError, ImageError, command_line
 from edge_cl.learner.worker import Worker
 from edge_cl.names import class_name, lookalikes
 from edge_cl.records import Event
@@ -174,14 +173,12 @@ def _warn_of_lookalikes(store: Store, known: Collection[str], receipt: Receipt) 
         into = max(group, key=lambda name: (name in known, counts[name]))
         for name in group:
             if name != into and name not in known:
-                words = [str(store.folder), name, into]
-                dashes = ["--"] if any(word.startswith("-") for word in words) else []
                 log.warning(
                     "The new class '%s' differs from '%s' only in case or spacing. "
                     "If they are one class, run: %s",
                     name,
                     into,
-                    shlex.join(["edge-cl", "classes", "merge", *dashes, *words]),
+                    command_line("classes merge", str(store.folder), name, into),
                 )
 
 

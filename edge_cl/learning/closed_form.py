@@ -11,7 +11,7 @@ from edge_cl.records import Array
 MAX_FEATURES = 2048
 """Beyond this, a covariance is too large for a board."""
 _TYPICAL_MARGIN = 6.0
-_FEWEST = 1.4  # a lone example counts as that many, or its class would take from all the others
+FEWEST = 1.4  # a lone example counts as that many, or its class would take from all the others
 
 
 class Head(NamedTuple):
@@ -73,7 +73,7 @@ class ClosedForm:
         margins = (lengths[:, None] + lengths) / 2 - gram + np.diag(np.full(len(slots), np.inf))
         typical = float(np.median(margins.min(1))) if len(slots) > 1 else 0.0
         temperature = max(1.0, typical / _TYPICAL_MARGIN)
-        noise = residual / np.maximum([self.moments.counts[slot] for slot in slots], _FEWEST)
+        noise = residual / np.maximum([self.moments.counts[slot] for slot in slots], FEWEST)
         bias = -centre @ kernel - (lengths - noise + noise.min()) / 2
         return Head(slots, kernel / temperature, bias / temperature)
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge_cl.learning.closed_form import FEWEST
 from edge_cl.learning.familiarity import unit_vectors
 from edge_cl.learning.held_out import groups_of
 from edge_cl.records import Array
@@ -25,7 +26,6 @@ _DUPLICATE = 0.3  # of the usual distance between two examples of a class
 _ROUNDING = 1e-4  # a cosine distance that equal images stay under
 _GROUPED_AT_ONCE = 2000  # examples of a class. Among more, a few duplicates weigh little.
 _SHRINKAGE = 0.25  # examples per feature, as in the head
-_FEWEST = 1.4  # a lone example counts as that many, as in the head
 _RIVALS = 16  # classes that are kept for each example; the others' probabilities are negligible
 _ROWS_AT_ONCE = 1024
 _WRONG_SHARE, _MOST_WRONG = 0.03, 0.2  # of the labels, assumed while the scores are calibrated
@@ -137,7 +137,7 @@ def _leave_one_out(points: Array, classes: Array, judged: Array) -> tuple[Array,
 
 
 def _mean_noise(counts: Array) -> Array:
-    return np.asarray(1 + 1 / np.maximum(counts, _FEWEST))
+    return np.asarray(1 + 1 / np.maximum(counts, FEWEST))
 
 
 def _exponent(ratios: Array, classes: int, wrong_share: float) -> float:

@@ -15,7 +15,7 @@ from edge_cl.model.metadata import METADATA_NAME, classifier_metadata
 from edge_cl.model.pixel_ranges import named_range
 from edge_cl.model.runtime_ops import check_ops
 from edge_cl.model.templates import fill
-from edge_cl.model.tflite_graph import Graph, Shape, read_graph
+from edge_cl.model.tflite_graph import Graph, read_graph
 from edge_cl.records import HEAD_BIAS, HEAD_KERNEL, Array
 
 
@@ -25,17 +25,17 @@ def write_embed(graph: Graph) -> bytes:
     return write_graph(graph, "embed", "images", "latents")
 
 
-def as_embed(content: bytes, pixels: str = "0..255", input_shape: Shape | None = None) -> bytes:
+def as_embed(content: bytes) -> bytes:
     """`embed.tflite`, of a model with one image input and one output, which it flattens.
 
     An op that this machine's runtime lacks, or a Flex or custom one, is an error that names it.
     """
     graph = read_graph(content)
     check_ops(graph)
-    taken = image_input(graph, input_shape)
+    taken = image_input(graph, None)
     graph = for_one_image(graph, taken)
     end_in_features(graph, taken, flattened=True, may_shrink=False)
-    return write_embed(taking_bytes(graph, taken, named_range(pixels, None)))
+    return write_embed(taking_bytes(graph, taken, named_range("0..255", None)))
 
 
 def export_model(bundle: Bundle, weights: Mapping[str, Array], slots: Sequence[int]) -> bytes:

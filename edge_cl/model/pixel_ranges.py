@@ -22,7 +22,7 @@ PIXEL_RANGES: dict[str, tuple[Array, Array]] = {
 _MOVING = {"CAST", "PAD", "RESHAPE", "RESIZE_BILINEAR", "REVERSE_V2", "STRIDED_SLICE", "TRANSPOSE"}
 _TEACHABLE_MACHINE = re.compile(r"dense_Dense\d")  # as TensorFlow.js names a layer
 _GOOGLES_MOBILENET = re.compile(r"mobilenet_?(v[12]|\d)", re.IGNORECASE)
-_BYTE_SIZED = 30.0  # a divisor or an offset from which on it is meant for bytes
+BYTE_SIZED = 30.0  # a divisor or an offset from which on it is meant for bytes
 _FAINT_KERNEL = 0.08  # the typical length of a first layer's filter, if a division is folded in
 _LEAST_CALIBRATED = 0.7  # of a range, which the photos that a model was quantised on have covered
 
@@ -56,7 +56,7 @@ def find_range(graph: Graph, channels: int, channels_first: bool) -> PixelRange:
         if {len(mean), len(deviation)} <= {1, channels} and deviation.all():
             return _nearest(1 / deviation, -mean / deviation, "its metadata")
     gain, offset, kernel = _first_layers(graph)
-    if gain <= 1 / _BYTE_SIZED or offset >= _BYTE_SIZED:
+    if gain <= 1 / BYTE_SIZED or offset >= BYTE_SIZED:
         return named_range("0..255", "its first layers")
     if kernel is not None and gain * _typical_length(kernel) < _FAINT_KERNEL:
         return named_range("0..255", None)

@@ -26,7 +26,7 @@ from edge_cl.model.manifest import JOINED_FORMAT_VERSION, Cost, Manifest, StateT
 from edge_cl.model.pixel_ranges import PIXEL_RANGES, PixelRange, find_range, named_range
 from edge_cl.model.runtime_ops import blaming, check_ops
 from edge_cl.model.tflite_graph import DTYPES, IDENTIFIER, Graph, Shape, read_graph
-from edge_cl.names import class_name
+from edge_cl.names import check_output_names, class_name
 from edge_cl.records import Array
 
 log = logging.getLogger(__name__)
@@ -199,11 +199,7 @@ def _flops(graph: Graph) -> int:
 
 def _slots(backbone: _Backbone, classes: Sequence[str], max_classes: int | None) -> int:
     features, outputs = backbone.kernel.shape
-    if len(classes) != outputs or len(set(classes)) != outputs:
-        raise EdgeCLError(
-            f"--labels: expected {outputs} different names, one per output of the model, "
-            f"found {len(set(classes))} among {len(classes)}."
-        )
+    check_output_names(classes, outputs)
     if max_classes and max_classes < outputs:
         raise EdgeCLError(f"--max-classes is {max_classes}, but the model has {outputs} outputs.")
     return max_classes or max(min(_SLOTS, _HEAD_WEIGHTS // features), outputs + _FEWEST_SPARE_SLOTS)
